@@ -8,47 +8,47 @@ from jaxbandit.version import __version__
 if TYPE_CHECKING:
     from jaxbandit import agents, envs, plot, sampling, support, testing
     from jaxbandit.agents import Agent, Pull
-    from jaxbandit.analysis.export import export
-    from jaxbandit.analysis.tables import compare, summary
-    from jaxbandit.engine.faults import SimulationError
-    from jaxbandit.engine.interaction import Step
+    from jaxbandit.agents.schedule import Schedule
+    from jaxbandit.agents.stopping import PosteriorStop, StopRule
+    from jaxbandit.api.grid import grid
+    from jaxbandit.api.power import operating_characteristics, power_curve, smallest_horizon
+    from jaxbandit.api.replay import replay
+    from jaxbandit.api.simulate import simulate
+    from jaxbandit.api.tune import tune
+    from jaxbandit.core.interaction import Step
+    from jaxbandit.core.rollout import rollout
     from jaxbandit.envs import Environment
-    from jaxbandit.experiments import operating_characteristics, power_curve, smallest_horizon
-    from jaxbandit.grids import grid
-    from jaxbandit.replaying import replay
-    from jaxbandit.schedule import Schedule
-    from jaxbandit.simulation import simulate
-    from jaxbandit.single_run import rollout
-    from jaxbandit.stopping import PosteriorStop, StopRule
-    from jaxbandit.storage import load, save
+    from jaxbandit.loop.faults import SimulationError
+    from jaxbandit.results.export import export
+    from jaxbandit.results.netcdf import load, save
+    from jaxbandit.results.tables import compare, summary
     from jaxbandit.support import Support
-    from jaxbandit.tuning import tune
 
 # Names load on first use, so that the command line starts at once and only plots need Matplotlib.
 _MODULES = ("agents", "envs", "plot", "sampling", "support", "testing")
 _HOMES = {
     "Agent": "agents",
     "Environment": "envs",
-    "PosteriorStop": "stopping",
+    "PosteriorStop": "agents.stopping",
     "Pull": "agents",
-    "Schedule": "schedule",
-    "SimulationError": "engine.faults",
-    "Step": "engine.interaction",
-    "StopRule": "stopping",
+    "Schedule": "agents.schedule",
+    "SimulationError": "loop.faults",
+    "Step": "core.interaction",
+    "StopRule": "agents.stopping",
     "Support": "support",
-    "compare": "analysis.tables",
-    "export": "analysis.export",
-    "grid": "grids",
-    "load": "storage",
-    "operating_characteristics": "experiments",
-    "power_curve": "experiments",
-    "replay": "replaying",
-    "rollout": "single_run",
-    "save": "storage",
-    "simulate": "simulation",
-    "smallest_horizon": "experiments",
-    "summary": "analysis.tables",
-    "tune": "tuning",
+    "compare": "results.tables",
+    "export": "results.export",
+    "grid": "api.grid",
+    "load": "results.netcdf",
+    "operating_characteristics": "api.power",
+    "power_curve": "api.power",
+    "replay": "api.replay",
+    "rollout": "core.rollout",
+    "save": "results.netcdf",
+    "simulate": "api.simulate",
+    "smallest_horizon": "api.power",
+    "summary": "results.tables",
+    "tune": "api.tune",
 }
 __all__ = ["__version__", *_MODULES, *_HOMES]
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxbandit import studies
-from jaxbandit.naming import suggestion
+from jaxbandit.core.suggestions import suggestion
 
 app = typer.Typer(
     help="Simulate k-armed bandits.",
@@ -21,13 +21,13 @@ Out = Annotated[Path, typer.Option(help="The folder to write to.")]
 
 
 def _print_table(table: Any) -> None:
-    from jaxbandit.analysis.export import to_terminal
+    from jaxbandit.results.export import to_terminal
 
     print(to_terminal(table))
 
 
 def _run_study(path: Path, out: Path, resume: bool, **options: Any) -> None:
-    from jaxbandit.analysis.tables import summary
+    from jaxbandit.results.tables import summary
     from jaxbandit.studies.study import Study
 
     study = Study.read(path)
@@ -63,7 +63,7 @@ def reproduce(
         if chosen != "published":
             _run_study(studies.path_of(chosen), out, resume=False, **options)
             continue
-        from jaxbandit.analysis.export import export
+        from jaxbandit.results.export import export
         from jaxbandit.studies.published import published_table
 
         out.mkdir(parents=True, exist_ok=True)
@@ -80,8 +80,8 @@ def show(
     ] = None,
 ) -> None:
     """Print a saved result's summary, and plot its curves."""
-    from jaxbandit.analysis.tables import summary
-    from jaxbandit.storage import load
+    from jaxbandit.results.netcdf import load
+    from jaxbandit.results.tables import summary
     from jaxbandit.studies.drawing import draw
 
     result, picture = load(file), out or file.with_name(f"{file.stem}-curves.png")
@@ -94,7 +94,7 @@ def show(
 def list_() -> None:
     """Show the agents and environments with their parameters, and the bundled studies."""
     from jaxbandit import agents, envs
-    from jaxbandit.describe import label
+    from jaxbandit.core.describe import label
     from jaxbandit.studies.building import CLASSES
 
     kinds = {

@@ -13,17 +13,17 @@ import xarray as xr
 from jax import Array
 
 from jaxbandit import agents, envs, sampling
-from jaxbandit.agents.base import Agent, Pull
-from jaxbandit.engine.faults import SimulationError
-from jaxbandit.engine.interaction import Step
-from jaxbandit.engine.program import OPAQUE
-from jaxbandit.engine.recorders import Totals
-from jaxbandit.engine.rig import Rig
-from jaxbandit.engine.run import Setting, trace_run
-from jaxbandit.envs.base import Environment
-from jaxbandit.simulation import simulate
-from jaxbandit.spec import Spec
+from jaxbandit.api.simulate import simulate
+from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.environment import Environment
+from jaxbandit.core.interaction import Step
+from jaxbandit.core.spec import Spec
+from jaxbandit.loop.faults import SimulationError
+from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.recorders import Totals
+from jaxbandit.loop.tracing import Setting, trace_run
 from jaxbandit.support import Support
+from jaxbandit.vectorize.program import OPAQUE
 
 _Z = 5.5  # standard errors; a correct agent fails about one call in 100,000
 

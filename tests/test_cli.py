@@ -5,7 +5,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import cli, studies
-from jaxbandit.engine import driving
+from jaxbandit.execution import task
 from jaxbandit.studies import building
 from jaxbandit.studies.study import Study
 from tests.helpers import python_command
@@ -54,7 +54,7 @@ def test_run_writes_everything_from_a_windows_file_and_resumes(command, tmp_path
     }
     result = jb.load("out/mine.nc")
     assert result.agent.values.tolist() == ["ε = 0", "ε = 0.1", "UCB()"] and result.run.size == 100
-    monkeypatch.setattr(driving, "compute", None)
+    monkeypatch.setattr(task, "compute", None)
     assert command("run", "mine.toml", "--out", "out") == printed
     assert command("show", "out/mine.nc").startswith(printed.split("Wrote")[0])
     assert (tmp_path / "out" / "mine-curves.png").exists()

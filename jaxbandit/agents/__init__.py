@@ -2,16 +2,8 @@
 
 from jaxbandit.agents.action_values import ActionMoments, ActionValues, AveragingAgent
 from jaxbandit.agents.adversarial import Exp3, Exp3IX, Exp3S, TsallisINF
-from jaxbandit.agents.base import Agent, IndexAgent, PolicyAgent, Pull
-from jaxbandit.agents.bayes_ucb import BayesUCB
-from jaxbandit.agents.divergences import divergence, kl_upper_bound
-from jaxbandit.agents.elimination import SuccessiveElimination
-from jaxbandit.agents.epsilon_greedy import EpsilonGreedy
-from jaxbandit.agents.gradient import GradientBandit
-from jaxbandit.agents.kl import IMED, KLUCB
-from jaxbandit.agents.moss import MOSS
-from jaxbandit.agents.simple import ExploreThenCommit, Softmax, Uniform
-from jaxbandit.agents.thompson import (
+from jaxbandit.agents.bayes.bayes_ucb import BayesUCB
+from jaxbandit.agents.bayes.thompson import (
     BetaThompson,
     ExponentialThompson,
     GaussianThompson,
@@ -19,6 +11,13 @@ from jaxbandit.agents.thompson import (
     PoissonThompson,
     ThompsonAgent,
 )
+from jaxbandit.agents.divergences import divergence, kl_upper_bound
+from jaxbandit.agents.elimination import SuccessiveElimination
+from jaxbandit.agents.epsilon_greedy import EpsilonGreedy
+from jaxbandit.agents.gradient import GradientBandit
+from jaxbandit.agents.kl import IMED, KLUCB
+from jaxbandit.agents.moss import MOSS
+from jaxbandit.agents.simple import ExploreThenCommit, Softmax, Uniform
 from jaxbandit.agents.ucb import UCB
 from jaxbandit.agents.variance_ucb import UCBV, UCBTuned
 from jaxbandit.agents.wrappers.assignment import BurnIn, Explicit, FixedControl, Floor
@@ -27,6 +26,7 @@ from jaxbandit.agents.wrappers.detectors import CUSUM, GLR, Detector, WindowTest
 from jaxbandit.agents.wrappers.forgetting import Discounted, SlidingWindow
 from jaxbandit.agents.wrappers.restarting import Restarting
 from jaxbandit.agents.wrappers.timing import Batched, Delay, Delayed, GeometricDelay, UniformDelay
+from jaxbandit.core.agent import Agent, IndexAgent, PolicyAgent, Pull
 
 __all__ = [
     "CUSUM",

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.base import Agent, Pull, offered_if
+from jaxbandit.core.agent import Agent, Pull, offered_if
 
 
 @jax.jit

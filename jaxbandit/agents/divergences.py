@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.spec import one_of
-from jaxbandit.special import log_remainder
+from jaxbandit.core.spec import one_of
+from jaxbandit.sampling.special import log_remainder
 from jaxbandit.support import NON_NEGATIVE_REAL, REAL, UNIT, Support
 
 _TINY = 1e-25

@@ -4,9 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, observe
-from jaxbandit.agents.base import IndexAgent, Pull
+from jaxbandit.core.agent import IndexAgent, Pull
+from jaxbandit.core.spec import AT_LEAST_ONE, OPEN_FRACTION, POSITIVE
 from jaxbandit.sampling import random_argmax
-from jaxbandit.spec import AT_LEAST_ONE, OPEN_FRACTION, POSITIVE
 from jaxbandit.support import REAL, UNIT, Support
 
 

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, averages, observe
-from jaxbandit.agents.base import Agent, Pull, offered_if
+from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
+from jaxbandit.core.agent import Agent, Pull, offered_if
+from jaxbandit.core.spec import FINITE, FRACTION, PROBABILITY
 from jaxbandit.sampling import bernoulli, best_arms, random_argmax
-from jaxbandit.schedule import Schedule, at_step, require_schedules
-from jaxbandit.spec import FINITE, FRACTION, PROBABILITY
 
 
 class TracedValues(NamedTuple):

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxbandit.agents.base import PolicyAgent, Pull
-from jaxbandit.schedule import Schedule, at_step, require_schedules
-from jaxbandit.spec import NON_NEGATIVE, POSITIVE
-from jaxbandit.special import softmax
+from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
+from jaxbandit.core.agent import PolicyAgent, Pull
+from jaxbandit.core.spec import NON_NEGATIVE, POSITIVE
+from jaxbandit.sampling.special import softmax
 
 
 class Preferences(NamedTuple):

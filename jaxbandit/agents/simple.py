@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, SteppingAgent, observe
-from jaxbandit.agents.base import Agent, IndexAgent, PolicyAgent, Pull
+from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
+from jaxbandit.core.agent import Agent, IndexAgent, PolicyAgent, Pull
+from jaxbandit.core.spec import AT_LEAST_ONE, FRACTION, POSITIVE
 from jaxbandit.sampling import random_argmax, uniform_index
-from jaxbandit.schedule import Schedule, at_step, require_schedules
-from jaxbandit.spec import AT_LEAST_ONE, FRACTION, POSITIVE
-from jaxbandit.special import softmax
+from jaxbandit.sampling.special import softmax
 
 
 class Uniform(Agent):

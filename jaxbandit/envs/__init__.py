@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxbandit.envs.base import Environment, Family, Means
+from jaxbandit.core.environment import Environment, Family, Means
 from jaxbandit.envs.changing import (
     AlternatingPhases,
     Piecewise,

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit import sampling
-from jaxbandit.envs.base import Means, as_means, plain_means
-from jaxbandit.spec import (
+from jaxbandit.core.environment import Means, as_means, plain_means
+from jaxbandit.core.spec import (
     AT_LEAST_ONE,
     FINITE,
     FRACTION,

@@ -10,9 +10,9 @@ import pandas as pd
 from jax import Array
 
 from jaxbandit import sampling
-from jaxbandit.describe import digest
-from jaxbandit.envs.base import Environment
-from jaxbandit.naming import suggestion
+from jaxbandit.core.describe import digest
+from jaxbandit.core.environment import Environment
+from jaxbandit.core.suggestions import suggestion
 from jaxbandit.support import Support
 
 

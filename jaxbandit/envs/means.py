@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit import sampling
-from jaxbandit.envs.base import Means
-from jaxbandit.spec import AT_LEAST_ONE, FINITE, NON_NEGATIVE, POSITIVE
+from jaxbandit.core.environment import Means
+from jaxbandit.core.spec import AT_LEAST_ONE, FINITE, NON_NEGATIVE, POSITIVE
 
 
 class NormalMeans(Means):

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from jaxbandit.analysis import reading
 from jaxbandit.plot import style
+from jaxbandit.results import reading
 
 _MOST_ROWS = 60
 

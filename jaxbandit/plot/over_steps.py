@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
-from jaxbandit.analysis import reading
 from jaxbandit.plot import style
+from jaxbandit.results import reading
 
 
 def curves(

@@ -4,8 +4,8 @@ import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from jaxbandit.analysis.reading import Z95
 from jaxbandit.plot import style
+from jaxbandit.results.reading import Z95
 
 
 def _designs(curve: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:

@@ -12,7 +12,7 @@ from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from jaxbandit.analysis import reading
+from jaxbandit.results import reading
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart; then dashes take over.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -10,9 +10,9 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 
-from jaxbandit.analysis import reading
-from jaxbandit.naming import suggestion
+from jaxbandit.core.suggestions import suggestion
 from jaxbandit.plot import style
+from jaxbandit.results import reading
 
 Line = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, x, mean, error
 

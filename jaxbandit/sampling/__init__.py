@@ -4,8 +4,8 @@ They take any JAX key, and work eagerly and under `jit` and `vmap`.
 """
 
 from jaxbandit.sampling.choice import best_arms, categorical, random_argmax, uniform_index
-from jaxbandit.sampling.gamma import beta, gamma, log_gamma, logit_beta, student_t
-from jaxbandit.sampling.poisson import poisson
+from jaxbandit.sampling.counts import poisson
+from jaxbandit.sampling.gamma_family import beta, gamma, log_gamma, logit_beta, student_t
 from jaxbandit.sampling.scalar import bernoulli, normal, uniform
 
 __all__ = [

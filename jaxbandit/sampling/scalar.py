@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.special import log_of_positive, polynomial
+from jaxbandit.sampling.special import log_of_positive, polynomial
 
 # Minimax fits of z / (1 - p) against w = -ln(p (2 - p)), where p = P(|Z| > z), as a numerator and
 # a denominator. Over the reach of the bits, their relative errors are 1.2e-7 and 4e-15.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from jaxbandit.naming import suggestion
+from jaxbandit.core.suggestions import suggestion
 
 FOLDER = Path(__file__).parent
 

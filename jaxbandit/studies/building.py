@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import optax
 
 from jaxbandit import agents, envs
-from jaxbandit.describe import label
-from jaxbandit.grids import grid
-from jaxbandit.naming import suggestion
-from jaxbandit.schedule import Schedule
-from jaxbandit.spec import Spec
-from jaxbandit.stopping import PosteriorStop
+from jaxbandit.agents.schedule import Schedule
+from jaxbandit.agents.stopping import PosteriorStop
+from jaxbandit.api.grid import grid
+from jaxbandit.core.describe import label
+from jaxbandit.core.spec import Spec
+from jaxbandit.core.suggestions import suggestion
 
 
 def _concrete(module: Any) -> dict[str, type]:

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxbandit import plot
-from jaxbandit.files import replacing
+from jaxbandit.core.files import replacing
 from jaxbandit.plot import style
 
 PLOTS = {

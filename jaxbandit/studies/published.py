@@ -5,10 +5,10 @@ from typing import Any
 
 import pandas as pd
 
-from jaxbandit.agents.base import Agent
-from jaxbandit.analysis.tables import summary
-from jaxbandit.envs.base import Environment
-from jaxbandit.simulation import simulate
+from jaxbandit.api.simulate import simulate
+from jaxbandit.core.agent import Agent
+from jaxbandit.core.environment import Environment
+from jaxbandit.results.tables import summary
 from jaxbandit.studies import FOLDER, building
 
 

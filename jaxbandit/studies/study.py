@@ -7,13 +7,13 @@ from typing import Any
 
 import xarray as xr
 
-from jaxbandit.agents.base import Agent
-from jaxbandit.analysis.export import FORMATS, export
-from jaxbandit.analysis.tables import summary
-from jaxbandit.envs.base import Environment
-from jaxbandit.simulation import simulate
-from jaxbandit.stopping import StopRule
-from jaxbandit.storage import save
+from jaxbandit.agents.stopping import StopRule
+from jaxbandit.api.simulate import simulate
+from jaxbandit.core.agent import Agent
+from jaxbandit.core.environment import Environment
+from jaxbandit.results.export import FORMATS, export
+from jaxbandit.results.netcdf import save
+from jaxbandit.results.tables import summary
 from jaxbandit.studies import building
 from jaxbandit.studies.drawing import PLOTS, draw
 

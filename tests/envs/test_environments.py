@@ -7,10 +7,10 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.cells import cell_maker
-from jaxbandit.engine.recorders import Totals
-from jaxbandit.engine.rig import Rig
-from jaxbandit.engine.run import Setting
+from jaxbandit.api.preparing import cell_maker
+from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.recorders import Totals
+from jaxbandit.loop.tracing import Setting
 from tests.helpers import Always, assert_agrees, assert_share
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.agents.base import Agent, Pull
-from jaxbandit.agents.quadrature import chance_of_being_best
+from jaxbandit.agents.bayes.quadrature import chance_of_being_best
 from jaxbandit.agents.wrappers.base import Wrapper, inner_has
+from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.spec import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
 from jaxbandit.sampling import uniform_index
-from jaxbandit.spec import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
 
 
 class Opening(NamedTuple):

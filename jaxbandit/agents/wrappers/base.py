@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.agents.base import Agent, Pull, offered_if
+from jaxbandit.core.agent import Agent, Pull, offered_if
 from jaxbandit.sampling import categorical
 from jaxbandit.support import Support
 

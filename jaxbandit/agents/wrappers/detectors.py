@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.base import Pull
 from jaxbandit.agents.divergences import FAMILIES, FAMILY_NAMES, divergence
-from jaxbandit.spec import AT_LEAST_ONE, NON_NEGATIVE, OPEN_FRACTION, POSITIVE, Range, Spec
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.spec import AT_LEAST_ONE, NON_NEGATIVE, OPEN_FRACTION, POSITIVE, Range, Spec
 from jaxbandit.support import REAL, UNIT, Support
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.base import Pull
 from jaxbandit.agents.wrappers.base import PullQueue, Wrapper, when
-from jaxbandit.spec import AT_LEAST_ONE, FRACTION
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.spec import AT_LEAST_ONE, FRACTION
 
 
 def require_method(wrapper: Wrapper, method: str) -> None:

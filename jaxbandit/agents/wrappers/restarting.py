@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.base import Pull
 from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.agents.wrappers.detectors import Detector
 from jaxbandit.agents.wrappers.forgetting import require_method
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.spec import PROBABILITY, one_of
 from jaxbandit.sampling import bernoulli, uniform_index
-from jaxbandit.spec import PROBABILITY, one_of
 from jaxbandit.support import Support
 
 

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.agents.base import Agent, Pull
 from jaxbandit.agents.wrappers.base import PullQueue, Wrapper, inner_has, promoted, when
+from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.spec import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, Spec
 from jaxbandit.sampling import uniform, uniform_index
-from jaxbandit.spec import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, Spec
 
 
 class Batch(NamedTuple):

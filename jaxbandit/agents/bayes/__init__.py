@@ -1,0 +1,1 @@
+"""Agents that keep a posterior over each arm's mean."""

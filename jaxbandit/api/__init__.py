@@ -1,0 +1,1 @@
+"""The functions that run a study, and the checks on their arguments."""

@@ -1,0 +1,96 @@
+"""Checks what a study is asked to do, before any of it is done."""
+
+import collections
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxbandit.core.agent import Agent
+from jaxbandit.core.describe import label
+from jaxbandit.core.environment import Environment
+from jaxbandit.core.spec import whole_number
+from jaxbandit.support import Support
+
+MOST_STEPS = MOST_RUNS = 2 * 10**9
+MOST_ARMS = 10**7
+_ALL_STEPS_UP_TO, _DEFAULT_RECORDS = 10_000, 1000
+MOST_RECORDS = 10**7
+
+
+def labelled_agents(given: Any) -> dict[str, Agent]:
+    return _labelled("agents", given, Agent)
+
+
+def labelled_envs(given: Any) -> dict[str, Environment]:
+    return _labelled("envs", given, Environment)
+
+
+def _labelled(what: str, given: Any, kind: type) -> dict[str, Any]:
+    """One object, a list or a dict, as a dict from label to object."""
+    if isinstance(given, Mapping):
+        items = [(str(name), item) for name, item in given.items()]
+    else:
+        several = isinstance(given, Iterable) and not isinstance(given, str)
+        items = [(label(item), item) for item in (given if several else [given])]
+    if not items:
+        raise ValueError(f"{what} is empty.")
+    for _, item in items:
+        if isinstance(item, type) and issubclass(item, kind):
+            raise TypeError(f"{what} holds the class {item.__name__}. Write {item.__name__}(...).")
+        if not isinstance(item, kind):
+            hint = " Join grids with +." if isinstance(item, list) else ""
+            raise TypeError(f"{what} must be instances of jb.{kind.__name__}, got {item!r}.{hint}")
+    for name, count in collections.Counter(name for name, _ in items).items():
+        if count > 1:
+            raise ValueError(
+                f"{what} holds {name} {count} times. Remove one, or name each in a dict."
+            )
+    return dict(items)
+
+
+def check_environment(env: Environment, steps: int) -> None:
+    name = type(env).__name__
+    if not hasattr(env, "arms") or not callable(getattr(env, "means", None)):
+        raise TypeError(f"{name} must have `arms`, a whole number, and a method means(state, t).")
+    whole_number(f"{name}.arms", env.arms, 1, MOST_ARMS)
+    env.validate(steps)
+
+
+def check_pairing(agent: Agent, env: Environment, steps: int) -> None:
+    accepts, support = Support(*agent.accepts), Support(*env.support)
+    if not accepts.contains(support):
+        raise ValueError(
+            f"{agent!r} needs rewards that are {accepts}, but {type(env).__name__} rewards are "
+            f"{support}. Try {agent.instead}."
+        )
+    agent.validate(env.arms, steps)
+
+
+def check_seed(seed: Any) -> int:
+    return whole_number("seed", seed, 0, 2**64 - 1)
+
+
+def derived_seed(seed: int, purpose: int) -> int:
+    """A seed whose runs are independent of those of `seed`."""
+    return int(np.random.SeedSequence(seed, spawn_key=[purpose]).generate_state(1, np.uint64)[0])
+
+
+def recorded_steps(record_at: Any, steps: int) -> np.ndarray:
+    """The steps to record, in order, ending with the last."""
+    if record_at is None:
+        record_at = steps if steps <= _ALL_STEPS_UP_TO else _DEFAULT_RECORDS
+    if np.ndim(record_at) == 0:
+        count = min(whole_number("record_at", record_at, 1), steps)
+        if count > MOST_RECORDS:
+            raise ValueError(
+                f"Recording {count:,} steps takes {48 * count / 1e9:,.1f} GB for each agent; the "
+                f"most is {MOST_RECORDS:,} steps. Record less with record_at=1000."
+            )
+        return -(-np.arange(1, count + 1) * steps // count)
+    chosen = np.asarray(record_at)
+    if chosen.ndim != 1 or chosen.dtype.kind not in "iuf":
+        raise TypeError(f"record_at must be a count or a list of steps, got {record_at!r}.")
+    for wrong in chosen[~((chosen >= 1) & (chosen <= steps) & (chosen == chosen.round()))][:1]:
+        whole_number("Each step in record_at", wrong.item(), 1, steps)
+    return np.union1d(chosen, [steps]).astype(np.int64)

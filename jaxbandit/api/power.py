@@ -1,0 +1,236 @@
+"""Sizing an adaptive experiment by simulation."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jaxbandit.api import arguments
+from jaxbandit.api.simulate import Agents, simulate
+from jaxbandit.core.agent import Agent
+from jaxbandit.core.environment import Environment, Family, FixedMeans
+from jaxbandit.core.spec import OPEN_FRACTION, one_of, require, whole_number
+from jaxbandit.loop.estimates import ESTIMATORS, Estimates
+from jaxbandit.results.calibration import (
+    Calibration,
+    naive_critical_value,
+    proportion,
+    statistic,
+)
+from jaxbandit.results.reading import mean_and_error
+
+Figure = tuple[float, float]  # a value and its Monte Carlo error
+
+
+class _Trial:
+    """The test, and the three sets of runs that judge it: calibration, fresh null and real."""
+
+    def __init__(
+        self,
+        agents: Agents,
+        env: Environment,
+        null: Environment | None,
+        runs: int,
+        seed: int,
+        alpha: float,
+        estimator: str,
+        control: int,
+    ) -> None:
+        self.designs = arguments.labelled_agents(agents)
+        if not isinstance(env, Environment) or env.arms < 2:
+            raise ValueError(
+                f"An experiment needs one environment with at least two arms, got {env!r}."
+            )
+        require("alpha", alpha, OPEN_FRACTION)
+        require("estimator", estimator, one_of(*ESTIMATORS))
+        self.runs = whole_number(
+            f"To calibrate at alpha={alpha:g}, runs", runs, math.ceil(1 / alpha)
+        )
+        self.control, self.alpha = whole_number("control", control, 0, env.arms - 1), alpha
+        self.naive = naive_critical_value(alpha, env.arms)
+        null = _null_of(env, self.control) if null is None else null
+        if not isinstance(null, Environment) or null.arms != env.arms:
+            raise ValueError(f"null must be an environment with {env.arms} arms, got {null!r}.")
+        seed = arguments.check_seed(seed)
+        self.worlds = [
+            (null, arguments.derived_seed(seed, 0)),
+            (null, arguments.derived_seed(seed, 1)),
+            (env, seed),
+        ]
+        for label, design in self.designs.items():
+            if estimator != "sample_mean" and not hasattr(design, "probabilities"):
+                raise ValueError(
+                    f"{estimator} needs probabilities, and {label} has none. "
+                    "Wrap it in agents.Explicit."
+                )
+
+    def check(self, steps: int) -> None:
+        for env, _ in self.worlds:
+            arguments.check_environment(env, steps)
+            for design in self.designs.values():
+                arguments.check_pairing(design, env, steps)
+
+    def simulate(self, design: Agent, world: int, **options: Any) -> xr.Dataset:
+        env, seed = self.worlds[world]
+        return simulate(design, env, runs=self.runs, seed=seed, **options).isel(agent=0, env=0)
+
+    def statistics(self, found: xr.Dataset, name: str) -> np.ndarray:
+        return statistic(found[name].values, found[f"{name}_se"].values, self.control)
+
+    def rates(
+        self, calibrating: np.ndarray, null: np.ndarray, real: np.ndarray
+    ) -> dict[str, Figure]:
+        test = Calibration(calibrating, self.alpha)
+        return {
+            "power": test.rejections(real),
+            "false_positive_rate": test.rejections(null),
+            "critical_value": (test.value, test.error),
+            "naive_power": proportion(real > self.naive),
+            "naive_false_positive_rate": proportion(null > self.naive),
+            "undefined": proportion(np.isinf(real)),
+            "undefined_under_null": proportion(np.isinf(null)),
+        }
+
+
+def _null_of(env: Environment, control: int) -> Environment:
+    if not (isinstance(env, Family) and isinstance(env.means, FixedMeans)):
+        raise ValueError(f"The null of {env!r} is not evident. Pass null=, with equal means.")
+    means = np.full(env.arms, env.means.values[control])
+    return dataclasses.replace(env, means=means)  # type: ignore[call-arg]
+
+
+def _mean(values: Any) -> Figure:
+    mean, error = mean_and_error(np.asarray(values, float))
+    return float(mean), float(error)
+
+
+def _per_arm(found: xr.Dataset, estimators: Sequence[str], alpha: float) -> dict[str, Figure]:
+    z, figures = NormalDist().inv_cdf(1 - alpha / 2), {}
+    for name in estimators:
+        miss, error = (found[name] - found.true_mean).values, found[f"{name}_se"].values
+        for i, arm in enumerate(found.arm.values):
+            defined = np.isfinite(miss[:, i])
+            figures[f"{name}_bias[{arm}]"] = _mean(miss[defined, i])
+            figures[f"{name}_coverage[{arm}]"] = proportion(np.abs(miss[:, i]) <= z * error[:, i])
+            figures[f"{name}_undefined[{arm}]"] = proportion(~defined)
+    return figures
+
+
+def operating_characteristics(
+    agents: Agents,
+    env: Environment,
+    *,
+    runs: int,
+    steps: int,
+    seed: int = 0,
+    alpha: float = 0.05,
+    estimator: str = "sample_mean",
+    control: int = 0,
+    null: Environment | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Each design's power, errors, biases and cost: rows (agent, measure), columns value and se.
+
+    The test rejects when some arm's two-sided z against the `control` arm, from `estimator`,
+    passes a critical value calibrated on separate runs of the same design under `null`. By
+    default that gives every arm the control's mean. `options`, such as `stop`, go to `simulate`.
+    """
+    trial = _Trial(agents, env, null, runs, seed, alpha, estimator, control)
+    trial.check(whole_number("steps", steps, 1, arguments.MOST_STEPS))
+    options |= {"steps": steps, "record_at": 1}
+    rows: dict[tuple[str, str], Figure] = {}
+    for label, design in trial.designs.items():
+        nulls = [
+            trial.statistics(
+                trial.simulate(design, world, keep=Estimates(estimator), **options), "estimate"
+            )[:, 0]
+            for world in (0, 1)
+        ]
+        real = trial.simulate(design, 2, keep=["estimates", "recommendation"], **options)
+        figures = trial.rates(*nulls, trial.statistics(real, estimator))  # type: ignore[call-arg]
+        figures["best_arm_chosen"] = proportion(~real.error.values)
+        figures["reward"] = _mean(real.run_reward)
+        figures["reward_given_up"] = _mean(real.run_regret)
+        if "stopped_at" in real:
+            figures |= {
+                "stopped": proportion(real.stopped.values),
+                "stopped_at": _mean(real.stopped_at),
+            }
+        figures |= _per_arm(
+            real, ESTIMATORS if hasattr(design, "probabilities") else ESTIMATORS[:1], alpha
+        )
+        rows |= {(label, measure): figure for measure, figure in figures.items()}
+    index = pd.MultiIndex.from_tuples(rows, names=["agent", "measure"])
+    return pd.DataFrame(list(rows.values()), index, ["value", "se"])
+
+
+def _ignores_horizon(design: Agent, arms: int, horizons: Sequence[int]) -> bool:
+    """Whether a shorter run is the start of a longer one. Only `init` is told the horizon."""
+    longest = design.init(arms, horizons[-1])
+    return all(eqx.tree_equal(design.init(arms, horizon), longest) for horizon in horizons[:-1])
+
+
+def power_curve(
+    agents: Agents,
+    env: Environment,
+    *,
+    runs: int,
+    horizons: Sequence[int],
+    seed: int = 0,
+    alpha: float = 0.05,
+    estimator: str = "sample_mean",
+    control: int = 0,
+    null: Environment | None = None,
+    **options: Any,
+) -> pd.DataFrame:
+    """Power and cost if the experiment ended at each horizon: rows (agent, horizon).
+
+    The test is that of `operating_characteristics`, calibrated anew for each horizon. A design
+    that does not read the horizon needs only one simulation for all of them.
+    """
+    trial = _Trial(agents, env, null, runs, seed, alpha, estimator, control)
+    if np.ndim(horizons) != 1 or not len(horizons):
+        raise ValueError(f"horizons must list at least one number of steps, got {horizons!r}.")
+    ends = sorted({whole_number("Each horizon", end, 1, arguments.MOST_STEPS) for end in horizons})
+    trial.check(ends[-1])
+    rows = {}
+    for label, design in trial.designs.items():
+        for group in (
+            [ends] if _ignores_horizon(design, env.arms, ends) else [[end] for end in ends]
+        ):
+            found = []
+            for world in range(3):
+                last = trial.simulate(
+                    design,
+                    world,
+                    steps=group[-1],
+                    record_at=group,
+                    keep=Estimates(estimator),
+                    **options,
+                )
+                found.append(trial.statistics(last, "estimate"))
+            for i, end in enumerate(group):
+                figures = trial.rates(*(statistics[:, i] for statistics in found))
+                figures["reward_given_up"] = last.regret.values[i], last.regret_se.values[i]
+                rows[label, end] = {
+                    name + suffix: number
+                    for name, figure in figures.items()
+                    for suffix, number in zip(("", "_se"), figure, strict=True)
+                }
+    return pd.DataFrame(
+        list(rows.values()), pd.MultiIndex.from_tuples(rows, names=["agent", "horizon"])
+    )
+
+
+def smallest_horizon(curve: pd.DataFrame, power: float = 0.8) -> pd.DataFrame:
+    """Each design's first row of a `power_curve` that reaches the power; NaN where none does."""
+    require("power", power, OPEN_FRACTION)
+    rows = curve.reset_index()
+    reached = rows[rows.power >= power].sort_values("horizon").drop_duplicates("agent")
+    return reached.set_index("agent").reindex(pd.Index(rows.agent.unique(), name="agent"))

@@ -1,0 +1,74 @@
+"""Single runs of a study, step by step."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxbandit.api import arguments
+from jaxbandit.api.preparing import cell_maker
+from jaxbandit.core.spec import whole_number
+from jaxbandit.execution.cell import Cell
+from jaxbandit.execution.scheduler import running
+from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.recorders import Totals, Trace
+from jaxbandit.loop.tracing import Setting
+from jaxbandit.results import collect
+from jaxbandit.vectorize.philox import WORDS
+
+_SHORTER = "Trace fewer runs or steps."
+
+
+def tracing_cell(rig: Rig, setting: Setting, seed: int, name: str, with_state: bool) -> Cell:
+    recorders = Totals(), Trace(hasattr(rig.agent, "probabilities"), with_state)
+    make = cell_maker(1, arguments.recorded_steps(setting.steps, setting.steps), seed)
+    cell = make(
+        name, rig._replace(recorders=recorders), setting._replace(dense=True, per_run=("regret",))
+    )
+    # A block's lanes are held three times: blank, before and after a call.
+    lanes = 3 * cell.job.plan.width * cell.job.plan.blocks
+    collect.require_memory(8 * lanes * setting.steps * cell.compiled.run.snapshots.size, _SHORTER)
+    return cell
+
+
+def steps_of(cell: Cell, run: int, progress: bool | None) -> dict[str, np.ndarray]:
+    """One run's snapshots, up to its stop. Its block starts where the cipher's group does."""
+    cell = dataclasses.replace(cell, job=cell.job._replace(first_checked_run=run))
+    with running([cell], range(run - run % WORDS, run + 1), progress) as tallies:
+        *_, (_, tally) = tallies
+    traced = cell.compiled.run
+    last = int(traced.totals.unpack(tally.totals[-1]).get("stopped_at", traced.setting.steps))
+    return traced.snapshots.unpack(tally.snapshots[-1, :last].copy())
+
+
+def traced_runs(trace: Any, runs: int) -> list[int]:
+    chosen = [trace] if np.ndim(trace) == 0 else trace
+    return list(
+        dict.fromkeys(whole_number("Each run in trace", run, 0, runs - 1) for run in chosen)
+    )
+
+
+def trace_variables(
+    cells: Sequence[Cell], agents: int, runs: list[int], progress: bool | None
+) -> dict[str, Any]:
+    """The variables that `simulate(trace=runs)` adds. They are NaN after a stop."""
+    if not runs:
+        return {}
+    steps, arms = cells[0].job.setting.steps, max(cell.job.rig.env.arms for cell in cells)
+    shape = len(cells), len(runs), steps
+    collect.require_memory(8 * np.prod(shape, dtype=float) * (3 + 2 * arms), _SHORTER)
+    arrays = {name: np.full(shape, np.nan) for name in ("arm", "reward", "regret")}
+    arrays |= {name: np.full((*shape, arms), np.nan) for name in ("means", "probabilities")}
+    for row, job in enumerate(cell.job for cell in cells):
+        cell = tracing_cell(job.rig, job.setting, job.seed, job.name, with_state=False)
+        for column, run in enumerate(runs):
+            for name, values in steps_of(cell, run, progress).items():
+                arrays[name][row, column][tuple(map(slice, values.shape))] = values
+    dims = "agent", "env", "trace_run", "trace_step", "arm"
+    variables = {
+        f"trace_{name}": (dims[: array.ndim + 1], array.reshape(agents, -1, *array.shape[1:]))
+        for name, array in arrays.items()
+    }
+    indices = {"trace_run": np.array(runs), "trace_step": np.arange(1, steps + 1)}
+    return variables | {name: ((name,), values) for name, values in indices.items()}

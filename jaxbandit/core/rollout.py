@@ -1,0 +1,47 @@
+"""One run as a plain JAX function."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit.api.arguments import MOST_STEPS, check_environment, check_pairing
+from jaxbandit.core.agent import Agent
+from jaxbandit.core.environment import Environment
+from jaxbandit.core.interaction import Interaction, States, cast_like
+from jaxbandit.core.spec import is_traced, whole_number
+
+
+class Trajectory(NamedTuple):
+    """One entry for each step, and the agent's final state."""
+
+    arm: Array
+    reward: Array
+    regret: Array  # of that step alone
+    probability: Array | None  # of the pulled arm, if the agent has probabilities
+    state: Any
+
+
+def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajectory:
+    """One run, for use inside your own `jit`, `vmap` and `grad`. `steps` must be static.
+
+    It uses JAX's current precision, and checks nothing while it runs.
+
+    >>> import jax
+    >>> from jaxbandit import agents, envs
+    >>> run = rollout(agents.UCB(), envs.Bernoulli([0.0, 1.0]), jax.random.key(0), 2)
+    >>> sorted(run.reward.tolist())
+    [0.0, 1.0]
+    """
+    steps = whole_number("steps", steps, 1, MOST_STEPS)
+    check_environment(env, steps)
+    if not is_traced((agent, env)):
+        check_pairing(agent, env, steps)
+    interaction = Interaction(agent, env, steps)
+
+    def advance(states: States, t: Array) -> tuple[States, Any]:
+        after, step, pull = interaction.step(key, states, t)
+        return cast_like(states, after), (step.arm, step.reward, step.regret, pull.probability)
+
+    final, history = lax.scan(advance, interaction.start(key), jnp.arange(1, steps + 1))
+    return Trajectory._make((*history, final.agent))

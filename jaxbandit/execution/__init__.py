@@ -1,0 +1,1 @@
+"""Runs compiled loops on threads, devices and executors, and keeps their progress."""

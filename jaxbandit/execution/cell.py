@@ -1,0 +1,33 @@
+"""One agent in one environment."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxbandit.execution.compiling import Compiled, Executable
+from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.plan import Plan
+from jaxbandit.loop.tracing import Setting
+
+
+class Job(NamedTuple):
+    """All that defines a cell's work. It can be pickled for another machine."""
+
+    name: str
+    rig: Rig
+    setting: Setting
+    plan: Plan
+    record_at: np.ndarray
+    seed: int
+    first_checked_run: int = 0  # earlier ones only fill a block, so their faults do not count
+
+
+@dataclasses.dataclass(eq=False)
+class Cell:
+    job: Job
+    compiled: Compiled
+    numbers: list[np.ndarray]
+
+    def executable(self, device: Any) -> Executable:
+        return self.compiled.executable(self.job.plan, self.numbers, device)

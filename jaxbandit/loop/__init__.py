@@ -1,0 +1,1 @@
+"""One agent in one environment, as a compiled loop."""

@@ -1,0 +1,89 @@
+"""Catching mistakes in agents and environments, while tracing and while running."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+
+from jaxbandit.loop.freshness import is_library_file
+from jaxbandit.vectorize.program import Program, Var
+
+
+class SimulationError(RuntimeError):
+    """A run went wrong: an arm out of range, or NaN in a state or a reward."""
+
+
+@contextlib.contextmanager
+def explained(who: str) -> Iterator[None]:
+    """Turn JAX's complaints about untraceable code into advice."""
+    try:
+        yield
+    except jax.errors.TracerBoolConversionError as error:
+        raise TypeError(
+            f"{who}: a Python `if`, `while`, `and`, `or` or `max` tests a traced value"
+            f"{_place(error)}. The state, t and float fields are traced. Use jnp.where or "
+            "jax.lax.cond, with & and | for `and` and `or`; make a switch a bool field."
+        ) from error
+    except (
+        jax.errors.ConcretizationTypeError,
+        jax.errors.TracerArrayConversionError,
+        jax.errors.TracerIntegerConversionError,
+        jax.errors.NonConcreteBooleanIndexError,
+    ) as error:
+        raise TypeError(
+            f"{who}: a traced value is used where a concrete one is needed{_place(error)}. Use "
+            "jax.numpy in place of numpy and math, jnp.asarray(table)[i] to index a list or a "
+            "NumPy array, jnp.where in place of a boolean index, and an int field for a size."
+        ) from error
+
+
+def _place(error: BaseException) -> str:
+    """The deepest line outside the libraries."""
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not is_library_file(f.filename)
+    ]
+    return f" in {frames[-1].name}, line {frames[-1].lineno}" if frames else ""
+
+
+_KEEPS_NAN = ("add", "sub", "mul", "scatter-add", "scatter-sub", "scatter-mul")
+
+
+def _alternatives(step: Program, var: Var) -> set[Var | None]:
+    """What the value is a copy of, if it is only chosen among others. None stands for new work."""
+    for op in step.ops:
+        if var in op.outputs and op.name == "select_n":
+            return set(op.inputs[1:])
+        if var in op.outputs and op.name == "cond":
+            place = op.outputs.index(var)
+            return {
+                dict(zip(branch.inputs, op.inputs[1:], strict=True)).get(branch.outputs[place])
+                for branch in op.bodies["branches"]
+            }
+    return {None}
+
+
+def nan_witnesses(step: Program, leaf: int, leaves: int) -> list[Var]:
+    """What to test at each step, to see a NaN that enters this state leaf and could leave it.
+
+    The whole state is tested whenever a run pauses, so a NaN that stays needs no witness. For
+    a write to one entry, that entry is enough, and a copy of another leaf needs nothing.
+    """
+    old, new = step.inputs[leaf], step.outputs[leaf]
+    if new is old or not jnp.issubdtype(new.dtype, jnp.floating):
+        return []
+    if _alternatives(step, new) <= {old, *step.outputs[:leaves]}:
+        return []
+    chain, var = [], new
+    for op in reversed(step.ops):
+        if var is not old and var in op.outputs:
+            chain.append(op)
+            var = old if op.name in _KEEPS_NAN and old in op.inputs else next(iter(op.inputs), var)
+    if var is old and all(op.name in _KEEPS_NAN for op in chain):
+        return []
+    if var is old and all(
+        op.name == "scatter" and op.params["update_jaxpr"] is None for op in chain
+    ):
+        return [op.inputs[2] for op in chain]
+    return [new]

@@ -1,0 +1,158 @@
+"""The compiled loop: over a task's blocks, over chunks of steps, over steps."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit.loop import summing
+from jaxbandit.loop.chunk import make_chunk
+from jaxbandit.loop.plan import Plan
+from jaxbandit.loop.tracing import TracedRun
+from jaxbandit.vectorize import batching, philox, variation
+from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value
+from jaxbandit.vectorize.program import Program
+from jaxbandit.vectorize.xla import as_one_function, is_one_function
+
+
+class Order(NamedTuple):
+    """What one call should do."""
+
+    seed: philox.Seed
+    first_run: Any
+    runs: Any
+    chunks: Any  # return after this many, so that the host can report progress or stop
+    until: Any  # or on reaching this step
+
+    @classmethod
+    def of(cls, seed: int, runs: range, chunks: int, until: int) -> "Order":
+        counts = runs.start, len(runs), chunks, until
+        return cls(philox.halves(np.uint64(seed)), *map(np.int32, counts))
+
+
+class Progress(NamedTuple):
+    block: Any  # the current one
+    t: Any  # its last step
+    slot: Any  # its next record
+    carry: list[Any]
+    sums: Any  # (records, 3, curves): a shift, and the sums of x - shift and of its square
+    totals: Any  # (blocks, totals, lanes)
+    snapshots: Any  # (blocks, records, snapshots, lanes)
+
+
+class Kernel:
+    """Builds `advance(numbers, record_at, order, progress) -> progress`. Needs 64-bit types."""
+
+    def __init__(self, run: TracedRun, plan: Plan) -> None:
+        self.run, self.plan = run, plan
+        self.chunk = make_chunk(run, plan)
+        self.rows = self.chunk.length if run.setting.dense else 1
+        self.evaluate = batching.evaluate if plan.rewrite else batching.evaluate_plainly
+        constants = [SAME] * (len(run.start.inputs) - 1) + [PATH]
+        self.kinds = [VARIES] * len(run.start.outputs)
+        if plan.rewrite:
+            counts_and_rows = [SAME] * 3 + [VARIES] * len(self.chunk.rows)
+
+            def after_chunk(carry: list[Kind]) -> list[Kind]:
+                steady = variation.infer(self.chunk.prelude, constants + carry)
+                return variation.infer(
+                    self.chunk.program, constants + steady + counts_and_rows + carry
+                )
+
+            self.kinds = variation.settle(variation.infer(run.start, constants), after_chunk)
+
+    def blank(self) -> Progress:
+        run, plan, zero = self.run, self.plan, np.int32(0)
+        records = plan.records + self.rows  # a last chunk may hang over the end
+        carry = [
+            np.zeros((*var.shape, plan.width) if kind is VARIES else var.shape, var.dtype)
+            for var, kind in zip(run.start.outputs, self.kinds, strict=True)
+        ]
+        return Progress(
+            zero,
+            zero,
+            zero,
+            carry,
+            np.zeros((records, 3, run.curves.size)),
+            np.zeros((plan.blocks, run.totals.size, plan.width)),
+            np.zeros((plan.blocks, records, run.snapshots.size, plan.width)),
+        )
+
+    def advance(self, *args: Any) -> tuple[Progress, Any]:
+        if self.plan.on_cpu and not is_one_function(self.chunk.program):
+            return as_one_function(self._advance, *args)
+        return self._advance(*args), None
+
+    def _advance(
+        self, numbers: list[Array], record_at: Array, order: Order, progress: Progress
+    ) -> Progress:
+        def unfinished(state: tuple[Array, Progress]) -> Array:
+            budget, now = state
+            return (budget > 0) & (now.block * self.plan.width < order.runs) & (now.t < order.until)
+
+        def one_block(state: tuple[Array, Progress]) -> tuple[Array, Progress]:
+            return self._block(numbers, record_at, order, *state)
+
+        return lax.while_loop(unfinished, one_block, (order.chunks, progress))[1]
+
+    def _block(
+        self,
+        numbers: list[Array],
+        record_at: Array,
+        order: Order,
+        budget: Array,
+        progress: Progress,
+    ) -> tuple[Array, Progress]:
+        run, plan, zero = self.run, self.plan, np.int32(0)
+        index = progress.block
+        first_run = (order.first_run + index * plan.width).astype(np.uint32)
+        block = Block(plan.width, order.seed, first_run, plan.on_cpu)
+        padding = philox.lane_order(plan.width).astype(np.int32) >= order.runs - index * plan.width
+        real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
+
+        def call(program: Program, given: list[Value], carry: list[Array]) -> list[Value]:
+            args = [*map(Value, numbers), Value(jnp.uint64(0), PATH)]
+            args += [Value(value.array, value.kind) for value in given]
+            return self.evaluate(block, program, [*args, *map(Value, carry, self.kinds)])
+
+        def as_carry(values: list[Value]) -> list[Array]:
+            return list(map(block.convert, values, self.kinds))
+
+        def start() -> list[Array]:
+            return as_carry(call(run.start, [], []))
+
+        def one_chunk(state: tuple[Array, Progress, list[Array]]) -> Any:
+            budget, (_, t, slot, carry, sums, totals, snapshots), scratch = state
+            last, due = lax.dynamic_slice(record_at, (slot,), (2,))
+            filled = steps = jnp.minimum(self.chunk.length, order.until - t)
+            if not run.setting.dense:
+                steps = jnp.minimum(steps, due - t)
+                filled = (t + steps == due).astype(np.int32)
+            given = [*steady, Value(t), Value(steps), Value(filled * (due - last))]
+            out = call(self.chunk.program, given + [Value(x, VARIES) for x in scratch], carry)
+            rows = [block.lanes(value) for value in out[len(carry) :]]
+            curves, kept = rows[: len(run.curves)], rows[len(run.curves) :]
+            sums = summing.add_rows(block, sums, curves, slot, filled, real, index == 0)
+            if kept:
+                packed = summing.packed(kept, (self.rows,), plan.width)[None]
+                snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))
+            now = Progress(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
+            return budget - 1, now, rows[: len(scratch)]
+
+        carry = lax.cond(progress.t == 0, start, lambda: progress.carry)
+        steady = call(self.chunk.prelude, [], carry)
+        scratch = [jnp.zeros((*x.shape, plan.width), x.dtype) for x in self.chunk.rows]
+        budget, now, _ = lax.while_loop(
+            lambda state: (state[0] > 0) & (state[1].t < order.until),
+            one_chunk,
+            (budget, progress._replace(carry=carry), scratch),
+        )
+        ends = [block.lanes(value) for value in call(run.finish, [], now.carry)]
+        totals = lax.dynamic_update_slice(
+            now.totals, summing.packed(ends, (), plan.width)[None], (index, zero, zero)
+        )
+        going = now.t < run.setting.steps
+        return budget, now._replace(
+            block=index + ~going, t=now.t * going, slot=now.slot * going, totals=totals
+        )

@@ -1,0 +1,254 @@
+"""Trace one run, with its recording and its checks, into programs."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit.core.interaction import Interaction, States, cast_like, threefry_key
+from jaxbandit.loop import faults
+from jaxbandit.loop.participants import Rig, join_rig, split_rig
+from jaxbandit.loop.recorders import Named, Recorder
+from jaxbandit.loop.tally import Layout
+from jaxbandit.vectorize import philox
+from jaxbandit.vectorize.program import Program, fingerprint, is_key, trace
+
+
+class Setting(NamedTuple):
+    steps: int
+    wide: bool  # float64
+    dense: bool  # every step is recorded
+    checks: bool
+    per_run: tuple[str, ...] = ()  # curves that are also kept for each run
+
+
+class Carry(NamedTuple):
+    states: States
+    recorded: tuple[Any, ...]
+    window: Named  # sums of the flows since the last recorded step
+    monitor: Any
+    stopped_at: Array
+    top_arm: Array  # the highest arm chosen; unsigned, so that a negative one is higher still
+    bad_leaf: Array  # the agent's state leaf that held a NaN, from 1
+
+
+@dataclasses.dataclass(eq=False)
+class TracedRun:
+    """A run as programs over `constants`: the rig's numbers, then the run's key."""
+
+    start: Program  # constants -> carry
+    step: Program  # constants, t, carry -> carry, and if dense: curves, snapshots
+    close: Program  # window length or 0, carry -> carry, curves, snapshots
+    finish: Program  # constants, carry -> totals
+    curves: Layout
+    snapshots: Layout
+    totals: Layout
+    state_names: list[str]
+    setting: Setting
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        layouts = [list(layout) for layout in (self.curves, self.snapshots, self.totals)]
+        return fingerprint([self.start, self.step, self.close, self.finish], layouts, self.setting)
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """Roughly how many of the cheapest agent's steps one step is worth."""
+        return max(
+            sum(
+                var.size
+                for op in self.step.walk()
+                for var in op.outputs
+                if "scatter" not in op.name
+            )
+            // 400,
+            1,
+        )
+
+    @functools.cached_property
+    def carry_bytes(self) -> int:
+        return sum(var.size * var.dtype.itemsize for var in self.start.outputs)
+
+
+class _Run:
+    """The run's functions. Users' code is traced in the study's precision, the rest in 64 bits."""
+
+    def __init__(self, rig: Rig, key: Array, setting: Setting, adapters: dict[str, Any]) -> None:
+        self.rig, self.key, self.setting = rig, key, setting
+        self.interaction = Interaction(rig.agent, rig.env, setting.steps, **adapters)
+
+    def precision(self) -> Any:
+        return jax.enable_x64(self.setting.wide)
+
+    def start(self) -> Carry:
+        rig, none = self.rig, jnp.int32(0)
+        with self.precision():
+            states = self.interaction.start(self.key)
+            monitor = rig.stop.init(rig.env.arms, self.setting.steps) if rig.stop else ()
+        recorded = tuple(recorder.init(rig.env.arms, states.agent) for recorder in rig.recorders)
+        carry = Carry(states, recorded, {}, monitor, none, jnp.uint32(0), none)
+        if self.setting.dense:
+            return carry
+        flows = jax.eval_shape(lambda carry: self.advance(carry, jnp.int32(1))[1], carry)
+        return carry._replace(window={name: jnp.zeros(flow.shape) for name, flow in flows.items()})
+
+    def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named]:
+        rig = self.rig
+        with self.precision():
+            t = t.astype(int)
+            states, step, pull = self.interaction.step(self.key, carry.states, t)
+            states = cast_like(carry.states, states)
+            flows = _merged(recorder.flows(states.agent, step) for recorder in rig.recorders)
+            flows = {name: flow.astype(float) for name, flow in flows.items()}
+            if rig.stop:
+                monitor = rig.stop.update(carry.monitor, pull)
+                done = rig.stop.done(monitor, t)
+        pairs = zip(rig.recorders, carry.recorded, strict=True)
+        recorded = tuple(recorder.update(own, states.agent, step) for recorder, own in pairs)
+        after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
+        if self.setting.checks:
+            after = after._replace(top_arm=jnp.maximum(carry.top_arm, step.arm.astype(np.uint32)))
+        if rig.stop:
+            active = carry.stopped_at == 0
+            flows = {name: jnp.where(active, flow, 0) for name, flow in flows.items()}
+            freeze = functools.partial(jnp.where, active)
+            after = after._replace(
+                recorded=jax.tree.map(freeze, after.recorded, carry.recorded),
+                monitor=cast_like(carry.monitor, monitor),
+                stopped_at=jnp.where(active & done, t.astype(np.int32), carry.stopped_at),
+            )
+        return after, flows
+
+    def step(self, t: Array, carry: Carry) -> tuple[Carry, Named, Named]:
+        program, shapes = trace(self.advance, carry, t)
+        checked = len(jax.tree.leaves(carry.states.agent)) if self.setting.checks else 0
+        witnesses = [
+            (leaf, witness)
+            for leaf in range(checked)  # the agent's state comes first in the carry
+            for witness in faults.nan_witnesses(program, leaf, checked)
+        ]
+        watched = Program(
+            program.inputs, program.ops, program.outputs + [var for _, var in witnesses]
+        )
+        outputs, count = watched(*jax.tree.leaves((carry, t))), len(program.outputs)
+        after, flows = jax.tree.unflatten(jax.tree.structure(shapes), outputs[:count])
+        after = _flag_nans(
+            after, zip((leaf for leaf, _ in witnesses), outputs[count:], strict=True)
+        )
+        if self.setting.dense:
+            return after, *_observe(self.rig.recorders, self.setting, after, flows)
+        return after._replace(window=jax.tree.map(jnp.add, after.window, flows)), {}, {}
+
+    def finish(self, carry: Carry) -> Named:
+        rig, key = self.rig, jax.random.fold_in(self.key, 2**32 - 1)
+
+        def recommend(state: Any) -> Array:
+            with self.precision():
+                return jnp.asarray(rig.agent.recommend(self.interaction.agent_key(key), state))
+
+        pairs = zip(rig.recorders, carry.recorded, strict=True)
+        totals = _merged(recorder.totals(own, recommend, key) for recorder, own in pairs)
+        if rig.stop:
+            stopped = carry.stopped_at > 0
+            totals["stopped"] = stopped
+            totals["stopped_at"] = jnp.where(stopped, carry.stopped_at, self.setting.steps)
+        if self.setting.checks:
+            leaves = enumerate(jax.tree.leaves(carry.states.agent))
+            carry = _flag_nans(
+                carry, [(i, x) for i, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)]
+            )
+            bad_arm = jnp.where(carry.top_arm < rig.env.arms, 0, carry.top_arm.astype(np.int32))
+            totals |= {"_bad_arm": bad_arm, "_bad_leaf": carry.bad_leaf}
+        return totals
+
+
+def _flag_nans(carry: Carry, values: Iterable[tuple[int, Array]]) -> Carry:
+    bad = carry.bad_leaf
+    for leaf, value in values:
+        bad = jnp.maximum(bad, jnp.max(jnp.isnan(value) * np.int32(leaf + 1), initial=0))
+    return carry._replace(bad_leaf=bad)
+
+
+def _merged(parts: Any) -> Named:
+    return {name: value for part in parts for name, value in part.items()}
+
+
+def _observe(
+    recorders: tuple[Recorder, ...], setting: Setting, carry: Carry, flows: Named
+) -> tuple[Named, Named]:
+    pairs = list(zip(recorders, carry.recorded, strict=True))
+    curves = flows | _merged(recorder.levels(own) for recorder, own in pairs)
+    snapshots = _merged(recorder.snapshots(own) for recorder, own in pairs)
+    return curves, snapshots | {name: curves[name] for name in setting.per_run}
+
+
+def _close(rig: Rig, setting: Setting, length: Array, carry: Carry) -> tuple[Carry, Named, Named]:
+    """Observe a window of this length and start the next; with length 0, keep the window open."""
+    flows = {name: total / length for name, total in carry.window.items()}
+    window = {name: jnp.where(length > 0, 0, total) for name, total in carry.window.items()}
+    return carry._replace(window=window), *_observe(rig.recorders, setting, carry, flows)
+
+
+def _trace(rig: Rig, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
+    numbers, static = split_rig(rig, setting.wide)
+    key = jax.eval_shape(philox.key)
+    t = jax.ShapeDtypeStruct((), np.int32)
+    key_kinds: list[Any] = []  # of each leaf of the carry; None for a plain array
+
+    # Between steps a key in a state is held as its data, so that the carry is plain arrays.
+    def pack(carry: Carry) -> Carry:
+        return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, carry)
+
+    def unpack(carry: Carry) -> Carry:
+        def leaf(x: Array, like: Any) -> Array:
+            return x if like is None else jax.random.wrap_key_data(x, impl=like)
+
+        leaves, structure = jax.tree.flatten(carry)
+        return jax.tree.unflatten(structure, map(leaf, leaves, key_kinds))
+
+    def run(numbers: list[Array], key: Array) -> _Run:
+        return _Run(join_rig(numbers, static), key, setting, adapters)
+
+    def start(numbers: list[Array], key: Array) -> Carry:
+        carry = run(numbers, key).start()
+        key_kinds.extend(
+            jax.random.key_impl(x) if is_key(x) else None for x in jax.tree.leaves(carry)
+        )
+        return pack(carry)
+
+    def packed(function: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: pack(function(*args[:-1], unpack(args[-1])))
+
+    starting, carry = trace(start, numbers, key)
+    step, stepped = trace(packed(lambda n, k, t, c: run(n, k).step(t, c)), numbers, key, t, carry)
+    close, closed = Program([], [], []), stepped
+    if not setting.dense:
+        close, closed = trace(packed(functools.partial(_close, rig, setting)), t, carry)
+    finish, totals = trace(packed(lambda n, k, c: run(n, k).finish(c)), numbers, key, carry)
+    names = [
+        jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(carry.states.agent)
+    ]
+    curves, snapshots, ends = (Layout(sorted(named.items())) for named in (*closed[1:], totals))
+    return TracedRun(starting, step, close, finish, curves, snapshots, ends, names, setting)
+
+
+def with_suitable_keys(attempt: Callable[[dict[str, Any]], Any]) -> Any:
+    """Call `attempt` with the engine's keys, or with JAX's own for a side that needs them."""
+    for env, agent in itertools.product((False, True), repeat=2):
+        sides = {"agent_key": agent, "env_key": env}
+        try:
+            return attempt({side: threefry_key for side, needed in sides.items() if needed})
+        except (NotImplementedError, TypeError, ValueError):
+            if agent and env:
+                raise
+
+
+def trace_run(rig: Rig, setting: Setting) -> TracedRun:
+    with jax.enable_x64(True), faults.explained(f"{rig.agent!r} in {rig.env!r}"):
+        return with_suitable_keys(functools.partial(_trace, rig, setting))

@@ -1,0 +1,130 @@
+"""Values of a block of runs. Each run is one lane of an array's last axis."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit.vectorize import philox
+
+
+class Kind(enum.Enum):
+    SAME = "one value for all runs, with no lane axis"
+    PATH = "the engine's keys, held as the path that all runs share"
+    VARIES = "one value for each run, along a last axis"
+
+    def join(self, other: "Kind") -> "Kind":
+        return self if self is other else Kind.VARIES
+
+
+SAME, PATH, VARIES = Kind
+
+
+@dataclasses.dataclass(eq=False)
+class Value:
+    array: Any
+    kind: Kind = SAME
+    cost: int = 0  # operations that XLA would redo to get it, since the last value in memory
+    reads: list[Array] | None = None  # parts taken from it so far, if it is to be overwritten
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape that one run sees."""
+        return self.array.shape[:-1] if self.kind is VARIES else self.array.shape
+
+
+def as_bits(x: Array) -> Array:
+    """Unsigned integers that stand for any bools or real numbers, NaN and -0.0 included."""
+    if x.dtype == bool:
+        return x.astype(np.uint32)
+    return lax.bitcast_convert_type(x, np.dtype(f"uint{8 * x.dtype.itemsize}"))
+
+
+def from_bits(bits: Array, dtype: Any) -> Array:
+    return bits != 0 if dtype == np.dtype(bool) else lax.bitcast_convert_type(bits, dtype)
+
+
+def has_bits(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
+@dataclasses.dataclass(eq=False)
+class Block:
+    """`width` consecutive runs of one seed."""
+
+    width: int
+    seed: philox.Seed
+    first_run: Array
+    on_cpu: bool
+    last_access: Sequence[Array] = ()  # to a large array in the present program, if any
+
+    @property
+    def runs(self) -> Array:
+        return self.first_run + philox.lane_order(self.width)
+
+    def lanes(self, value: Value) -> Array:
+        """The value with a lane axis, whatever its kind."""
+        if value.kind is VARIES:
+            return value.array
+        full = (*value.shape, self.width)
+        wide = lax.broadcast_in_dim(value.array, full, range(len(value.shape)))
+        if value.kind is SAME:
+            return wide
+        return philox.key(self.seed, wide, lax.broadcast(self.runs, value.shape))
+
+    def convert(self, value: Value, kind: Kind) -> Array:
+        return value.array if value.kind is kind else self.lanes(value)
+
+    def expand(self, value: Value, shape: tuple[int, ...], axes: Any = None) -> Array:
+        """Broadcast one run's value to `shape`, with a lane axis. Its axes map to `axes`."""
+        axes = tuple(range(len(value.shape)) if axes is None else axes)
+        full = (*shape, self.width)
+        if value.kind is SAME:
+            return lax.broadcast_in_dim(value.array, full, axes)
+        if self.on_cpu and np.prod(shape) > np.prod(value.shape):
+            self.store(value)  # or each arm would compute it again
+        array = self.lanes(value)
+        return (
+            array if array.shape == full else lax.broadcast_in_dim(array, full, (*axes, len(shape)))
+        )
+
+    def hidden_zero(self, dtype: Any) -> Array:
+        """A zero that no compiler can foresee: a block's first run is a multiple of four."""
+        return (self.first_run % np.uint32(philox.WORDS)).astype(dtype)
+
+    def blend(self, mask: Array, new: Array, old: Array) -> Array:
+        """`select`, for a result that overwrites `old`.
+
+        LLVM would make that a masked store, which some processors do very slowly. A mask whose
+        bits it cannot foresee prevents this.
+        """
+        if not (self.on_cpu and has_bits(old.dtype)):
+            return lax.select(mask, new, old)
+        bits = as_bits(old)
+        ones = ~self.hidden_zero(bits.dtype)
+        flips = (bits ^ as_bits(new)) & jnp.where(mask, ones, np.zeros((), bits.dtype))
+        return from_bits(bits ^ flips, old.dtype)
+
+    def stored(self, x: Array) -> Array:
+        """The same array, which XLA will compute once, whatever reads it."""
+        if not self.on_cpu:
+            return lax.optimization_barrier(x)
+        # Older CPU back ends drop a barrier before they fuse.
+        return from_bits(philox.in_one_pass(as_bits(x))[0], x.dtype)
+
+    def store(self, value: Value) -> None:
+        if value.cost and has_bits(value.array.dtype):
+            value.array, value.cost = self.stored(value.array), 0
+
+
+def any_lane(mask: Array) -> Array:
+    return jnp.max(mask.astype(np.int32)) > 0
+
+
+def join_all(*kinds: Kind) -> Kind:
+    return functools.reduce(Kind.join, kinds)

@@ -1,0 +1,65 @@
+"""Which values to compute once and keep.
+
+XLA turns each chain of elementwise operations into one loop, and copies a chain into every loop
+that reads its result. It does that however long the chain, so long ones must be cut by hand.
+"""
+
+import collections
+
+import jax.numpy as jnp
+
+from jaxbandit.vectorize.lanes import VARIES, Block, Value
+from jaxbandit.vectorize.primitives import ELEMENTWISE, POLYNOMIALS
+from jaxbandit.vectorize.program import Op, Program, Var
+
+_CHEAP = 2  # operations that are better redone than stored
+_LONG = 25  # operations that a reduction cannot take in and still be vectorised
+_FREE = frozenset(
+    {"squeeze", "reshape", "slice", "unstack", "bitcast_convert_type", "broadcast_in_dim"}
+)
+_STORED_BY_XLA = frozenset({"div", "rsqrt", "sqrt"})
+
+
+def store_inputs(block: Block, op: Op, args: list[Value]) -> None:
+    if block.on_cpu and op.name.startswith(("reduce", "argm")):
+        for arg in args:
+            if arg.cost > _LONG:
+                block.store(arg)
+
+
+def account(block: Block, op: Op, args: list[Value], results: list[Value], shared: bool) -> None:
+    """Set the results' cost, and store one that several loops would each recompute."""
+    if not (op.name in ELEMENTWISE or op.name in _FREE):
+        return
+    cost = sum(arg.cost for arg in args if arg.kind is results[0].kind) + (
+        30 if op.name in POLYNOMIALS else op.name in ELEMENTWISE
+    )
+    for result in results:
+        result.cost = min(cost, 1000)
+    # Two copies of a * b + c may round differently, and then x == x.max() can fail everywhere.
+    rounds = (
+        cost > 1 and op.outputs[0].size > 1 and jnp.issubdtype(op.outputs[0].dtype, jnp.floating)
+    )
+    if shared and op.name in _STORED_BY_XLA:
+        results[0].cost = 0
+    elif shared and (rounds or (block.on_cpu and results[0].kind is VARIES and cost > _CHEAP)):
+        block.store(results[0])
+
+
+def shared_ops(program: Program) -> set[Op]:
+    """The operations whose result is read by more than one of XLA's loops."""
+    loops: dict[Var, set[object]] = collections.defaultdict(set)
+    for output in program.outputs:
+        loops[output].add(output)
+    shared = set()
+    for op in reversed(program.ops):
+        loop: set[object] = {op}
+        if op.name in ELEMENTWISE or op.name in _FREE:
+            readers = set().union(*(loops[var] for var in op.outputs))
+            if len(readers) == 1:
+                loop = readers
+            elif len(op.outputs) == 1 and op.outputs[0] not in program.outputs:
+                shared.add(op)
+        for var in op.inputs:
+            loops[var] |= loop
+    return shared

@@ -1,0 +1,1 @@
+"""How single operations run for a block of runs."""

@@ -1,0 +1,116 @@
+"""Reductions over arms, in forms that XLA vectorises along the lanes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit.vectorize.lanes import SAME, Block, Value, has_bits
+from jaxbandit.vectorize.primitives import ELEMENTWISE
+from jaxbandit.vectorize.program import Op
+
+Merge = Callable[[tuple[Array, ...], tuple[Array, ...]], tuple[Array, ...]]
+FAN_IN = 12  # rows merged in one loop; XLA stores a producer that is read much more often
+
+PLAIN = {
+    "reduce_sum": lax.add,
+    "reduce_prod": lax.mul,
+    "reduce_max": lax.max,
+    "reduce_min": lax.min,
+    "reduce_and": lax.bitwise_and,
+    "reduce_or": lax.bitwise_or,
+    "reduce_xor": lax.bitwise_xor,
+}
+
+
+def fold(block: Block, merge: Merge, arrays: tuple[Array, ...], axis: int) -> tuple[Array, ...]:
+    """Reduce arrays together, by a tree of elementwise merges. XLA's own inner loop is scalar."""
+
+    def rows(start: int, count: int) -> tuple[Array, ...]:
+        return tuple(lax.slice_in_dim(x, start, start + count, axis=axis) for x in arrays)
+
+    size, leftovers = arrays[0].shape[axis], []
+    while size > 1:
+        parts = (
+            size
+            if size <= FAN_IN
+            else max(range(FAN_IN // 2, FAN_IN + 1), key=lambda n: (-(size % n), n))
+        )
+        count = size // parts
+        if size % parts:
+            leftovers.append(fold(block, merge, rows(parts * count, size % parts), axis))
+        merged = functools.reduce(merge, (rows(i * count, count) for i in range(parts)))
+        arrays, size = tuple(map(block.stored, merged)), count
+    return functools.reduce(merge, leftovers, tuple(lax.squeeze(x, (axis,)) for x in arrays))
+
+
+def over_axes(block: Block, name: str, x: Array, axes: tuple[int, ...]) -> Array | None:
+    """A plain reduction, where the axes are too long for XLA's own."""
+    long = np.prod([x.shape[axis] for axis in axes]) > FAN_IN
+    if not (block.on_cpu and long and has_bits(x.dtype) and x.dtype != np.float16):
+        return None
+    for axis in sorted(axes, reverse=True):
+        (x,) = fold(block, lambda a, b: (PLAIN[name](a[0], b[0]),), (x,), axis)
+    return x
+
+
+def plain(block: Block, op: Op, args: list[Value]) -> list[Array]:
+    x = block.lanes(args[0])
+    folded = over_axes(block, op.name, x, op.params["axes"])
+    return op.bind(x) if folded is None else [folded]
+
+
+def _together(
+    block: Block, merge: Merge, arrays: tuple[Array, ...], start: tuple[Any, ...], axis: int
+) -> list[Array]:
+    """`start` is the merge's identity, as `lax.reduce` requires."""
+    if block.on_cpu and arrays[0].shape[axis] and all(has_bits(x.dtype) for x in arrays):
+        return list(fold(block, merge, arrays, axis))
+    return list(lax.reduce(arrays, start, merge, (axis,)))
+
+
+def custom(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
+    operands, initial = args[: len(args) // 2], args[len(args) // 2 :]
+    if any(value.kind is not SAME for value in initial):
+        return None
+    (body,), axes = op.bodies["jaxpr"], op.params["dimensions"]
+    arrays, start = tuple(map(block.lanes, operands)), tuple(x.array for x in initial)
+    if len(axes) != 1 or any(step.name not in ELEMENTWISE for step in body.ops):
+        return op.bind(*arrays, *start)
+
+    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        def widened(constant: Any) -> Array:
+            return lax.broadcast(constant, a[0].shape)
+
+        return tuple(body.interpret([*a, *b], lambda step, values: step.bind(*values), widened))
+
+    return _together(block, merge, arrays, start, axes[0])
+
+
+def arg_extreme(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
+    """The first NaN, or else the first extreme, by a merge that XLA can vectorise."""
+    x, (axis,) = block.lanes(args[0]), op.params["axes"]
+    if x.dtype.kind not in "iuf":
+        return None
+    largest, size = op.name == "argmax", x.shape[axis]
+    beats = lax.gt if largest else lax.lt
+    index = lax.broadcasted_iota(np.int32, x.shape, axis)
+    limits: Any = (-np.inf, np.inf)
+    if x.dtype.kind == "f":
+        # A NaN becomes the best value, with an index ahead of every real one.
+        index = jnp.where(x != x, index - size, index)
+        x = jnp.where(x != x, limits[largest], x)
+    else:
+        limits = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+
+    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        ahead = beats(a[0], b[0])
+        first = lax.select(a[0] == b[0], lax.min(a[1], b[1]), b[1])
+        return lax.select(ahead, a[0], b[0]), lax.select(ahead, a[1], first)
+
+    initial = (np.array(limits[not largest], x.dtype), np.int32(size))
+    best = _together(block, merge, (x, index), initial, axis)[1]
+    return [jnp.where(best < 0, best + size, best).astype(op.outputs[0].dtype)]
