@@ -19,7 +19,7 @@ from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.spec import Spec
 from jaxbandit.loop.faults import SimulationError
-from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Totals
 from jaxbandit.loop.tracing import Setting, trace_run
 from jaxbandit.support import Support
@@ -65,7 +65,7 @@ def _problem(agent: Agent, chances: np.ndarray) -> _TwoRewards:
     return _TwoRewards(low + (high - low) * chances, low, high, accepts)
 
 
-def _check_tracing(subject: Spec, rig: Rig, steps: int) -> None:
+def _check_tracing(subject: Spec, parts: Participants, steps: int) -> None:
     for field in dataclasses.fields(subject):
         is_fixed_float = field.metadata.get("static") and isinstance(
             getattr(subject, field.name), float
@@ -76,7 +76,7 @@ def _check_tracing(subject: Spec, rig: Rig, steps: int) -> None:
             f"would retrace for each value of {field.name}. Annotate it `float`.",
         )
     first, second = (
-        trace_run(rig, Setting(steps, False, True, True)).fingerprint for _ in range(2)
+        trace_run(parts, Setting(steps, False, True, True)).fingerprint for _ in range(2)
     )
     _expect(
         first == second or first.startswith(OPAQUE),
@@ -160,7 +160,7 @@ def check_agent(
     }
     metrics = {"chosen": _chosen} | (_OF_PROBABILITIES if hasattr(agent, "probabilities") else {})
     with _as_failure(agent):
-        _check_tracing(agent, Rig(agent, problems["different arms"], (Totals(),)), steps)
+        _check_tracing(agent, Participants(agent, problems["different arms"], (Totals(),)), steps)
         result = simulate(
             agent,
             problems,
@@ -235,7 +235,7 @@ def check_environment(
     metrics = {"residual": _residual, "leaning": _leaning, "outside": _support_metric(env)}
     with _as_failure(env):
         result = simulate(agent, env, runs=runs, steps=steps, seed=seed, metrics=metrics)
-        _check_tracing(env, Rig(agent, env, (Totals(),)), steps)
+        _check_tracing(env, Participants(agent, env, (Totals(),)), steps)
     _expect(
         not result.outside.any(),
         env,

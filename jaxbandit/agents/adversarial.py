@@ -6,8 +6,9 @@ from typing import Any, ClassVar, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.agent import PolicyAgent, Pull
-from jaxbandit.core.spec import AT_LEAST_ONE, FRACTION, NON_NEGATIVE, POSITIVE
+from jaxbandit.agents.base import PolicyAgent
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION, NON_NEGATIVE, POSITIVE
 from jaxbandit.sampling.special import softmax
 from jaxbandit.support import UNIT, Support
 

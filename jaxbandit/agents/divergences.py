@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.core.spec import one_of
+from jaxbandit.core.checks import one_of
 from jaxbandit.sampling.special import log_remainder
 from jaxbandit.support import NON_NEGATIVE_REAL, REAL, UNIT, Support
 
@@ -75,7 +75,7 @@ def _exponential_bound(p: Array, budget: Array) -> Array:
     return jnp.maximum(p, 0) * jnp.exp(jnp.minimum(x, 60))
 
 
-class Family(NamedTuple):
+class DivergenceRules(NamedTuple):
     """In units in which a Gaussian reward has sd 1."""
 
     support: Support
@@ -84,10 +84,12 @@ class Family(NamedTuple):
 
 
 FAMILIES = {
-    "bernoulli": Family(UNIT, _bernoulli, _bernoulli_bound),
-    "gaussian": Family(REAL, lambda p, q: (p - q) ** 2 / 2, lambda p, b: p + jnp.sqrt(2 * b)),
-    "poisson": Family(NON_NEGATIVE_REAL, _poisson, _poisson_bound),
-    "exponential": Family(NON_NEGATIVE_REAL, _exponential, _exponential_bound),
+    "bernoulli": DivergenceRules(UNIT, _bernoulli, _bernoulli_bound),
+    "gaussian": DivergenceRules(
+        REAL, lambda p, q: (p - q) ** 2 / 2, lambda p, b: p + jnp.sqrt(2 * b)
+    ),
+    "poisson": DivergenceRules(NON_NEGATIVE_REAL, _poisson, _poisson_bound),
+    "exponential": DivergenceRules(NON_NEGATIVE_REAL, _exponential, _exponential_bound),
 }
 FAMILY_NAMES = one_of(*FAMILIES)
 

@@ -4,8 +4,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, observe
-from jaxbandit.core.agent import IndexAgent, Pull
-from jaxbandit.core.spec import AT_LEAST_ONE, OPEN_FRACTION, POSITIVE
+from jaxbandit.agents.base import IndexAgent
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.checks import AT_LEAST_ONE, OPEN_FRACTION, POSITIVE
 from jaxbandit.sampling import random_argmax
 from jaxbandit.support import REAL, UNIT, Support
 

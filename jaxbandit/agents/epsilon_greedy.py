@@ -7,7 +7,7 @@ from jax import Array
 from jaxbandit.agents.action_values import ActionValues, averages, observe
 from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
 from jaxbandit.core.agent import Agent, Pull, offered_if
-from jaxbandit.core.spec import FINITE, FRACTION, PROBABILITY
+from jaxbandit.core.checks import FINITE, FRACTION, PROBABILITY
 from jaxbandit.sampling import bernoulli, best_arms, random_argmax
 
 

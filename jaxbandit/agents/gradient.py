@@ -5,9 +5,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxbandit.agents.base import PolicyAgent
 from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
-from jaxbandit.core.agent import PolicyAgent, Pull
-from jaxbandit.core.spec import NON_NEGATIVE, POSITIVE
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.sampling.special import softmax
 
 

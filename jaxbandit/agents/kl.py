@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, AveragingAgent, unpulled_first
+from jaxbandit.agents.base import IndexAgent
 from jaxbandit.agents.divergences import FAMILIES, FAMILY_NAMES, divergence, kl_upper_bound
-from jaxbandit.core.agent import IndexAgent
-from jaxbandit.core.spec import NON_NEGATIVE, POSITIVE
+from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.support import Support
 
 

@@ -5,8 +5,9 @@ from jax import Array
 
 from jaxbandit.agents import action_values
 from jaxbandit.agents.action_values import ActionValues, unpulled_first
-from jaxbandit.core.agent import IndexAgent, Pull, offered_if
-from jaxbandit.core.spec import NON_NEGATIVE
+from jaxbandit.agents.base import IndexAgent
+from jaxbandit.core.agent import Pull, offered_if
+from jaxbandit.core.checks import NON_NEGATIVE
 
 
 class HorizonValues(NamedTuple):

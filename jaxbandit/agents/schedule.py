@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.spec import Range, Spec, is_traced, require
+from jaxbandit.core.checks import Range, is_traced, require
+from jaxbandit.core.spec import Spec
 from jaxbandit.core.suggestions import suggestion
 
 

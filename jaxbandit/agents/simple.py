@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, SteppingAgent, observe
+from jaxbandit.agents.base import IndexAgent, PolicyAgent
 from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
-from jaxbandit.core.agent import Agent, IndexAgent, PolicyAgent, Pull
-from jaxbandit.core.spec import AT_LEAST_ONE, FRACTION, POSITIVE
+from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION, POSITIVE
 from jaxbandit.sampling import random_argmax, uniform_index
 from jaxbandit.sampling.special import softmax
 

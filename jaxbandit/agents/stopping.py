@@ -1,6 +1,5 @@
 """Rules that end a run early."""
 
-import abc
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,29 +7,12 @@ from jax import Array, lax
 
 from jaxbandit import agents
 from jaxbandit.agents.wrappers.timing import batch_size, with_timing_of
-from jaxbandit.api.arguments import check_pairing
 from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, OPEN_FRACTION
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.spec import AT_LEAST_ONE, NON_NEGATIVE, OPEN_FRACTION, Spec
+from jaxbandit.core.pairing import require_suited
+from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.support import BINARY, Support
-
-
-class StopRule(Spec):
-    """Watches one run's pulls, with a state of its own, and says when it is over."""
-
-    def watching(self, agent: Agent, env: Environment) -> "StopRule":
-        """The rule to use for this pair."""
-        return self
-
-    @abc.abstractmethod
-    def init(self, arms: int, horizon: int) -> Any: ...
-
-    @abc.abstractmethod
-    def update(self, state: Any, pull: Pull) -> Any: ...
-
-    @abc.abstractmethod
-    def done(self, state: Any, t: Array) -> Array:
-        """Whether to stop after step t."""
 
 
 class PosteriorStop(StopRule):
@@ -61,7 +43,7 @@ class PosteriorStop(StopRule):
             )
         if not hasattr(model, "posterior"):
             raise TypeError(f"PosteriorStop.model must be a Thompson agent, got {model!r}.")
-        check_pairing(model, env, 1)
+        require_suited(model, env, 1)
         timed = with_timing_of(agent, agents.Explicit(model))
         return PosteriorStop(self.threshold, self.every or batch_size(agent), self.earliest, timed)
 

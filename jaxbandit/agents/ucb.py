@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, SteppingAgent, unpulled_first
-from jaxbandit.core.agent import IndexAgent
-from jaxbandit.core.spec import FRACTION, NON_NEGATIVE
+from jaxbandit.agents.base import IndexAgent
+from jaxbandit.core.checks import FRACTION, NON_NEGATIVE
 
 
 class UCB(IndexAgent, SteppingAgent):

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionMoments, AveragingAgent, unpulled_first
-from jaxbandit.core.agent import IndexAgent
-from jaxbandit.core.spec import NON_NEGATIVE, POSITIVE
+from jaxbandit.agents.base import IndexAgent
+from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.support import UNIT, Support
 
 

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.agent import Agent
+from jaxbandit.core.checks import whole_number
 from jaxbandit.core.describe import label
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.spec import whole_number
-from jaxbandit.support import Support
 
-MOST_STEPS = MOST_RUNS = 2 * 10**9
-MOST_ARMS = 10**7
+MOST_RUNS = 2 * 10**9
 _ALL_STEPS_UP_TO, _DEFAULT_RECORDS = 10_000, 1000
 MOST_RECORDS = 10**7
 
@@ -47,24 +45,6 @@ def _labelled(what: str, given: Any, kind: type) -> dict[str, Any]:
                 f"{what} holds {name} {count} times. Remove one, or name each in a dict."
             )
     return dict(items)
-
-
-def check_environment(env: Environment, steps: int) -> None:
-    name = type(env).__name__
-    if not hasattr(env, "arms") or not callable(getattr(env, "means", None)):
-        raise TypeError(f"{name} must have `arms`, a whole number, and a method means(state, t).")
-    whole_number(f"{name}.arms", env.arms, 1, MOST_ARMS)
-    env.validate(steps)
-
-
-def check_pairing(agent: Agent, env: Environment, steps: int) -> None:
-    accepts, support = Support(*agent.accepts), Support(*env.support)
-    if not accepts.contains(support):
-        raise ValueError(
-            f"{agent!r} needs rewards that are {accepts}, but {type(env).__name__} rewards are "
-            f"{support}. Try {agent.instead}."
-        )
-    agent.validate(env.arms, steps)
 
 
 def check_seed(seed: Any) -> int:

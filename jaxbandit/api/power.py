@@ -14,8 +14,10 @@ import xarray as xr
 from jaxbandit.api import arguments
 from jaxbandit.api.simulate import Agents, simulate
 from jaxbandit.core.agent import Agent
-from jaxbandit.core.environment import Environment, Family, FixedMeans
-from jaxbandit.core.spec import OPEN_FRACTION, one_of, require, whole_number
+from jaxbandit.core.checks import OPEN_FRACTION, one_of, require, whole_number
+from jaxbandit.core.environment import Environment
+from jaxbandit.core.pairing import MOST_STEPS, require_runnable, require_suited
+from jaxbandit.envs.base import Family, FixedMeans
 from jaxbandit.loop.estimates import ESTIMATORS, Estimates
 from jaxbandit.results.calibration import (
     Calibration,
@@ -72,9 +74,9 @@ class _Trial:
 
     def check(self, steps: int) -> None:
         for env, _ in self.worlds:
-            arguments.check_environment(env, steps)
+            require_runnable(env, steps)
             for design in self.designs.values():
-                arguments.check_pairing(design, env, steps)
+                require_suited(design, env, steps)
 
     def simulate(self, design: Agent, world: int, **options: Any) -> xr.Dataset:
         env, seed = self.worlds[world]
@@ -142,7 +144,7 @@ def operating_characteristics(
     default that gives every arm the control's mean. `options`, such as `stop`, go to `simulate`.
     """
     trial = _Trial(agents, env, null, runs, seed, alpha, estimator, control)
-    trial.check(whole_number("steps", steps, 1, arguments.MOST_STEPS))
+    trial.check(whole_number("steps", steps, 1, MOST_STEPS))
     options |= {"steps": steps, "record_at": 1}
     rows: dict[tuple[str, str], Figure] = {}
     for label, design in trial.designs.items():
@@ -197,7 +199,7 @@ def power_curve(
     trial = _Trial(agents, env, null, runs, seed, alpha, estimator, control)
     if np.ndim(horizons) != 1 or not len(horizons):
         raise ValueError(f"horizons must list at least one number of steps, got {horizons!r}.")
-    ends = sorted({whole_number("Each horizon", end, 1, arguments.MOST_STEPS) for end in horizons})
+    ends = sorted({whole_number("Each horizon", end, 1, MOST_STEPS) for end in horizons})
     trial.check(ends[-1])
     rows = {}
     for label, design in trial.designs.items():

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.core.agent import Agent
-from jaxbandit.core.spec import PROBABILITY, require
+from jaxbandit.core.checks import PROBABILITY, require
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.loop import recorders
 from jaxbandit.loop.estimates import Estimates

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxbandit.agents.stopping import StopRule
 from jaxbandit.api import arguments
 from jaxbandit.api.preparing import is_wide
 from jaxbandit.api.traces import steps_of, tracing_cell
 from jaxbandit.core.agent import Agent
+from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.spec import whole_number
-from jaxbandit.loop.participants import Rig
+from jaxbandit.core.pairing import require_runnable, require_suited
+from jaxbandit.core.stop_rule import StopRule
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.tracing import Setting
 from jaxbandit.results import labels
 
@@ -38,11 +39,11 @@ def replay(
     envs = arguments.labelled_envs([env])
     run, seed = whole_number("run", run, 0, arguments.MOST_RUNS), arguments.check_seed(seed)
     steps = whole_number("steps", steps, 1, arguments.MOST_RECORDS)
-    arguments.check_environment(env, steps)
-    arguments.check_pairing(agent, env, steps)
-    rig = Rig(agent, env, (), stop.watching(agent, env) if stop else None)
+    require_runnable(env, steps)
+    require_suited(agent, env, steps)
+    parts = Participants(agent, env, (), stop.watching(agent, env) if stop else None)
     setting = Setting(steps, is_wide(env, steps, dtype), dense=True, checks=True)
-    cell = tracing_cell(rig, setting, seed, f"{agent!r} in {env!r}", with_state=True)
+    cell = tracing_cell(parts, setting, seed, f"{agent!r} in {env!r}", with_state=True)
 
     variables = {}
     for name, values in steps_of(cell, run, progress).items():

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxbandit.agents.stopping import StopRule
 from jaxbandit.api import arguments
 from jaxbandit.api.preparing import cell_maker, is_wide
 from jaxbandit.api.recording import quantile_levels, recorders_from
 from jaxbandit.api.traces import trace_variables, traced_runs
 from jaxbandit.core.agent import Agent
+from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.spec import whole_number
+from jaxbandit.core.pairing import MOST_STEPS, require_runnable, require_suited
+from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.scheduler import running
-from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.tracing import Setting
 from jaxbandit.results import collect
 
@@ -78,7 +79,7 @@ def simulate(
     named_agents = arguments.labelled_agents(agents)
     named_envs = arguments.labelled_envs(envs)
     runs = whole_number("runs", runs, 1, arguments.MOST_RUNS)
-    steps = whole_number("steps", steps, 1, arguments.MOST_STEPS)
+    steps = whole_number("steps", steps, 1, MOST_STEPS)
     seed, recorded = arguments.check_seed(seed), arguments.recorded_steps(record_at, steps)
     recorders, levels = recorders_from(keep, metrics), quantile_levels(quantiles)
     traced = traced_runs(trace, runs)
@@ -93,13 +94,13 @@ def simulate(
     pairs = len(named_agents) * len(named_envs)
     collect.require_memory(8 * pairs * (6 * len(recorded) + 2 * runs), collect.LESS)
     for env in named_envs.values():
-        arguments.check_environment(env, steps)
-    rigs = {}
+        require_runnable(env, steps)
+    pairings = {}
     for agent_name, agent in named_agents.items():
         for env_name, env in named_envs.items():
-            arguments.check_pairing(agent, env, steps)
+            require_suited(agent, env, steps)
             watcher = stop.watching(agent, env) if stop else None
-            rigs[agent_name, env_name] = Rig(agent, env, recorders(agent), watcher)
+            pairings[agent_name, env_name] = Participants(agent, env, recorders(agent), watcher)
     keeper = None if store is None else Store(store)
 
     wide = {name: is_wide(env, steps, dtype) for name, env in named_envs.items()}
@@ -108,10 +109,10 @@ def simulate(
     cells = [
         make(
             f"{agent} in {env}",
-            rig,
+            parts,
             Setting(steps, wide[env], len(recorded) == steps, checks, per_run),
         )
-        for (agent, env), rig in rigs.items()
+        for (agent, env), parts in pairings.items()
     ]
     collector = collect.Collector(cells, runs, levels)
     traces = trace_variables(cells, len(named_agents), traced, progress)

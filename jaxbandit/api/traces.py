@@ -8,10 +8,10 @@ import numpy as np
 
 from jaxbandit.api import arguments
 from jaxbandit.api.preparing import cell_maker
-from jaxbandit.core.spec import whole_number
+from jaxbandit.core.checks import whole_number
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.scheduler import running
-from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Totals, Trace
 from jaxbandit.loop.tracing import Setting
 from jaxbandit.results import collect
@@ -20,11 +20,13 @@ from jaxbandit.vectorize.philox import WORDS
 _SHORTER = "Trace fewer runs or steps."
 
 
-def tracing_cell(rig: Rig, setting: Setting, seed: int, name: str, with_state: bool) -> Cell:
-    recorders = Totals(), Trace(hasattr(rig.agent, "probabilities"), with_state)
+def tracing_cell(
+    parts: Participants, setting: Setting, seed: int, name: str, with_state: bool
+) -> Cell:
+    recorders = Totals(), Trace(hasattr(parts.agent, "probabilities"), with_state)
     make = cell_maker(1, arguments.recorded_steps(setting.steps, setting.steps), seed)
     cell = make(
-        name, rig._replace(recorders=recorders), setting._replace(dense=True, per_run=("regret",))
+        name, parts._replace(recorders=recorders), setting._replace(dense=True, per_run=("regret",))
     )
     # A block's lanes are held three times: blank, before and after a call.
     lanes = 3 * cell.job.plan.width * cell.job.plan.blocks
@@ -55,13 +57,13 @@ def trace_variables(
     """The variables that `simulate(trace=runs)` adds. They are NaN after a stop."""
     if not runs:
         return {}
-    steps, arms = cells[0].job.setting.steps, max(cell.job.rig.env.arms for cell in cells)
+    steps, arms = cells[0].job.setting.steps, max(cell.job.parts.env.arms for cell in cells)
     shape = len(cells), len(runs), steps
     collect.require_memory(8 * np.prod(shape, dtype=float) * (3 + 2 * arms), _SHORTER)
     arrays = {name: np.full(shape, np.nan) for name in ("arm", "reward", "regret")}
     arrays |= {name: np.full((*shape, arms), np.nan) for name in ("means", "probabilities")}
     for row, job in enumerate(cell.job for cell in cells):
-        cell = tracing_cell(job.rig, job.setting, job.seed, job.name, with_state=False)
+        cell = tracing_cell(job.parts, job.setting, job.seed, job.name, with_state=False)
         for column, run in enumerate(runs):
             for name, values in steps_of(cell, run, progress).items():
                 arrays[name][row, column][tuple(map(slice, values.shape))] = values

@@ -11,8 +11,8 @@ import xarray as xr
 from jaxbandit.api import arguments
 from jaxbandit.api.simulate import Agents, simulate
 from jaxbandit.core.agent import Agent
+from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.spec import whole_number
 from jaxbandit.results.reading import mean_and_error
 
 _SHARE = 0.2  # of the full sweep's steps

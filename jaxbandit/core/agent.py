@@ -1,12 +1,11 @@
 """What an agent is."""
 
 import abc
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jax import Array
 
 from jaxbandit.core.spec import Spec
-from jaxbandit.sampling import best_arms, categorical, random_argmax
 from jaxbandit.support import REAL
 
 
@@ -60,33 +59,6 @@ class Agent(Spec):
 
     else:
         accepts, instead, symmetric = REAL, "GaussianThompson or UCB", True
-
-
-class IndexAgent(Agent):
-    """An agent that pulls the arm with the highest index, breaking ties at random."""
-
-    @abc.abstractmethod
-    def index(self, state: Any, t: Array) -> Array:
-        """One score for each arm."""
-
-    def select(self, key: Array, state: Any, t: Array) -> Array:
-        return random_argmax(key, self.index(state, t))
-
-    def probabilities(self, state: Any, t: Array) -> Array:
-        return best_arms(self.index(state, t))
-
-
-class PolicyAgent(Agent):
-    """An agent that draws its arm from a distribution that it states."""
-
-    samples_probabilities: ClassVar[bool] = True  # so that Batched may compute them once a batch
-
-    @abc.abstractmethod
-    def probabilities(self, state: Any, t: Array) -> Array:
-        """The chance of each arm at step t."""
-
-    def select(self, key: Array, state: Any, t: Array) -> Array:
-        return categorical(key, self.probabilities(state, t))
 
 
 class offered_if:  # lower case, as decorators are

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.api.arguments import MOST_STEPS, check_environment, check_pairing
 from jaxbandit.core.agent import Agent
+from jaxbandit.core.checks import is_traced, whole_number
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Interaction, States, cast_like
-from jaxbandit.core.spec import is_traced, whole_number
+from jaxbandit.core.pairing import MOST_STEPS, require_runnable, require_suited
 
 
 class Trajectory(NamedTuple):
@@ -34,9 +34,9 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
     [0.0, 1.0]
     """
     steps = whole_number("steps", steps, 1, MOST_STEPS)
-    check_environment(env, steps)
+    require_runnable(env, steps)
     if not is_traced((agent, env)):
-        check_pairing(agent, env, steps)
+        require_suited(agent, env, steps)
     interaction = Interaction(agent, env, steps)
 
     def advance(states: States, t: Array) -> tuple[States, Any]:

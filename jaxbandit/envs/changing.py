@@ -10,8 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit import sampling
-from jaxbandit.core.environment import Means, as_means, plain_means
-from jaxbandit.core.spec import (
+from jaxbandit.core.checks import (
     AT_LEAST_ONE,
     FINITE,
     FRACTION,
@@ -21,6 +20,7 @@ from jaxbandit.core.spec import (
     Range,
     is_traced,
 )
+from jaxbandit.envs.base import Means, as_means, plain_means
 
 
 class _FromStart(Means):

@@ -10,8 +10,8 @@ from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
 from jaxbandit import sampling
-from jaxbandit.core.environment import Driven, Family, Means, as_means
-from jaxbandit.core.spec import NON_NEGATIVE, POSITIVE, Range, is_traced
+from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE, Range, is_traced
+from jaxbandit.envs.base import Driven, Family, Means, as_means
 from jaxbandit.support import BINARY, COUNTS, NON_NEGATIVE_REAL, UNIT, Support
 
 _MOST_SDS = 8  # further out, the truncated mass is lost to rounding

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit import sampling
-from jaxbandit.core.environment import Means
-from jaxbandit.core.spec import AT_LEAST_ONE, FINITE, NON_NEGATIVE, POSITIVE
+from jaxbandit.core.checks import AT_LEAST_ONE, FINITE, NON_NEGATIVE, POSITIVE
+from jaxbandit.envs.base import Means
 
 
 class NormalMeans(Means):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxbandit.execution.compiling import Compiled, Executable
-from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
 from jaxbandit.loop.tracing import Setting
 
@@ -15,7 +15,7 @@ class Job(NamedTuple):
     """All that defines a cell's work. It can be pickled for another machine."""
 
     name: str
-    rig: Rig
+    parts: Participants
     setting: Setting
     plan: Plan
     record_at: np.ndarray

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxbandit.loop.freshness import TraceCache
 from jaxbandit.loop.kernel import Kernel, Order
-from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
 from jaxbandit.loop.tracing import Setting, TracedRun, trace_run
 from jaxbandit.vectorize.xla import CPU_OPTIONS
@@ -54,9 +54,9 @@ class Compiled:
 _CACHE: TraceCache[Compiled] = TraceCache()
 
 
-def compiled_for(rig: Rig, static: Any, setting: Setting, retrace: bool) -> Compiled:
+def compiled_for(parts: Participants, static: Any, setting: Setting, retrace: bool) -> Compiled:
     def build(known: Compiled | None) -> Compiled:
-        run = trace_run(rig, setting)
+        run = trace_run(parts, setting)
         return known if known and known.run.fingerprint == run.fingerprint else Compiled(run)
 
-    return _CACHE.get((static, setting), rig, build, retrace)
+    return _CACHE.get((static, setting), parts, build, retrace)

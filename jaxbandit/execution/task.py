@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxbandit.execution.cell import Cell
 from jaxbandit.loop.faults import SimulationError
-from jaxbandit.loop.kernel import Order, Progress
+from jaxbandit.loop.kernel import LoopState, Order
 from jaxbandit.loop.tally import Tally
 from jaxbandit.vectorize import philox
 
@@ -39,21 +39,21 @@ class _Drive:
 
     def finish(self, earlier: Tally | None) -> Tally:
         plan, steps, done = self.job.plan, self.job.setting.steps, earlier.runs if earlier else 0
-        progress = self._from_block(done // plan.width)
+        loop = self._from_block(done // plan.width)
         if earlier:
-            sums = np.array(progress.sums)
+            sums = np.array(loop.sums)
             sums[: plan.records] = earlier.sums
-            progress = progress._replace(sums=sums)
-        progress = self._advance(progress, steps, self.report)
-        if self.job.setting.checks and (faulty := self._faulty(progress)):
+            loop = loop._replace(sums=sums)
+        loop = self._advance(loop, steps, self.report)
+        if self.job.setting.checks and (faulty := self._faulty(loop)):
             self._raise_fault(faulty[0] // plan.width)
-        totals = self._by_run(progress.totals)
-        snapshots = self._by_run(progress.snapshots)[:, : plan.records]
+        totals = self._by_run(loop.totals)
+        snapshots = self._by_run(loop.snapshots)[:, : plan.records]
         if earlier:
             totals[:done], snapshots[:done] = earlier.totals, earlier.snapshots
-        return Tally(np.asarray(progress.sums)[: plan.records], totals, snapshots)
+        return Tally(np.asarray(loop.sums)[: plan.records], totals, snapshots)
 
-    def _from_block(self, block: int) -> Progress:
+    def _from_block(self, block: int) -> LoopState:
         blank = self.executable.blank
         return blank._replace(block=np.int32(block)) if block else blank
 
@@ -62,15 +62,15 @@ class _Drive:
         before = min(block * width, len(self.runs))
         return before * self.job.setting.steps + min(width, len(self.runs) - before) * t
 
-    def _advance(self, progress: Progress, until: int, report: Report) -> Progress:
+    def _advance(self, loop: LoopState, until: int, report: Report) -> LoopState:
         """Go on to step `until`, to the end of the task or to a fault, in short calls."""
         executable, job = self.executable, self.job
-        done = self._steps_done(int(progress.block), int(progress.t))
+        done = self._steps_done(int(loop.block), int(loop.t))
         while True:
             chunks, started = executable.chunks, time.perf_counter()
             order = Order.of(job.seed, self.runs, chunks, until)
-            progress, _ = executable.advance(self.numbers, self.record_at, order, progress)
-            block, t = int(progress.block), int(progress.t)
+            loop, _ = executable.advance(self.numbers, self.record_at, order, loop)
+            block, t = int(loop.block), int(loop.t)
             seconds, now = time.perf_counter() - started, self._steps_done(block, t)
             worked = min(
                 chunks, (now - done) / min(job.plan.width, len(self.runs)) / executable.length
@@ -81,9 +81,9 @@ class _Drive:
             report(now - done)
             done = now
             if block * job.plan.width >= len(self.runs) or t == until:
-                return progress
-            if job.setting.checks and self._faulty(progress):
-                return progress
+                return loop
+            if job.setting.checks and self._faulty(loop):
+                return loop
 
     def _by_run(self, packed: Any) -> np.ndarray:
         """(blocks, ..., lanes) as (runs, ...)."""
@@ -93,8 +93,8 @@ class _Drive:
         ordered = np.moveaxis(words, (-1, -2), (1, 2)).copy()
         return ordered.reshape(plan.blocks * plan.width, *inner)[: len(self.runs)]
 
-    def _faulty(self, progress: Progress) -> list[int]:
-        totals = self.run.totals.unpack(self._by_run(progress.totals))
+    def _faulty(self, loop: LoopState) -> list[int]:
+        totals = self.run.totals.unpack(self._by_run(loop.totals))
         flagged = (totals["_bad_arm"] != 0) | (totals["_bad_leaf"] != 0)
         flagged |= ~(np.isfinite(totals["run_reward"]) & np.isfinite(totals["run_regret"]))
         flagged[: max(self.job.first_checked_run - self.runs.start, 0)] = False
@@ -121,9 +121,7 @@ class _Drive:
     def _cause(self, totals: dict[str, np.ndarray]) -> str:
         if arm := int(totals["_bad_arm"]):
             hint = " random_argmax and categorical give -1 for a NaN score." if arm == -1 else ""
-            return (
-                f"select chose arm {arm}, but the arms are 0 to {self.job.rig.env.arms - 1}.{hint}"
-            )
+            return f"select chose arm {arm}, but the arms are 0 to {self.job.parts.env.arms - 1}.{hint}"
         if not np.isfinite(totals["run_regret"]):
             return "the environment's means are NaN or infinite."
         if not np.isfinite(totals["run_reward"]):

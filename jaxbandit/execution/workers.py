@@ -16,7 +16,7 @@ from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import Compiled, Executable, compiled_for
 from jaxbandit.execution.pickling import dumps
 from jaxbandit.execution.progress_bar import Meter
-from jaxbandit.loop.participants import split_rig
+from jaxbandit.loop.participants import split_numbers
 from jaxbandit.loop.plan import TASK_STEPS
 from jaxbandit.loop.tally import Tally
 from jaxbandit.vectorize.program import OPAQUE
@@ -127,9 +127,9 @@ def _unpack(payload: bytes) -> Cell:
     """Unpickled functions are new objects each time, so programs are recognised by fingerprint."""
     job: Job
     job, fingerprint = pickle.loads(payload)
-    numbers, static = split_rig(job.rig, job.setting.wide)
+    numbers, static = split_numbers(job.parts, job.setting.wide)
     if (compiled := _ON_THIS_WORKER.get(fingerprint)) is None:
-        compiled = compiled_for(job.rig, static, job.setting, retrace=True)
+        compiled = compiled_for(job.parts, static, job.setting, retrace=True)
         if compiled.run.fingerprint != fingerprint and not fingerprint.startswith(OPAQUE):
             raise RuntimeError(
                 f"{job.name} is a different program on a worker. Install the same versions of "

@@ -31,7 +31,7 @@ class Order(NamedTuple):
         return cls(philox.halves(np.uint64(seed)), *map(np.int32, counts))
 
 
-class Progress(NamedTuple):
+class LoopState(NamedTuple):
     block: Any  # the current one
     t: Any  # its last step
     slot: Any  # its next record
@@ -42,7 +42,7 @@ class Progress(NamedTuple):
 
 
 class Kernel:
-    """Builds `advance(numbers, record_at, order, progress) -> progress`. Needs 64-bit types."""
+    """Builds `advance(numbers, record_at, order, loop) -> loop`. Needs 64-bit types."""
 
     def __init__(self, run: TracedRun, plan: Plan) -> None:
         self.run, self.plan = run, plan
@@ -62,14 +62,14 @@ class Kernel:
 
             self.kinds = variation.settle(variation.infer(run.start, constants), after_chunk)
 
-    def blank(self) -> Progress:
+    def blank(self) -> LoopState:
         run, plan, zero = self.run, self.plan, np.int32(0)
         records = plan.records + self.rows  # a last chunk may hang over the end
         carry = [
             np.zeros((*var.shape, plan.width) if kind is VARIES else var.shape, var.dtype)
             for var, kind in zip(run.start.outputs, self.kinds, strict=True)
         ]
-        return Progress(
+        return LoopState(
             zero,
             zero,
             zero,
@@ -79,22 +79,22 @@ class Kernel:
             np.zeros((plan.blocks, records, run.snapshots.size, plan.width)),
         )
 
-    def advance(self, *args: Any) -> tuple[Progress, Any]:
+    def advance(self, *args: Any) -> tuple[LoopState, Any]:
         if self.plan.on_cpu and not is_one_function(self.chunk.program):
             return as_one_function(self._advance, *args)
         return self._advance(*args), None
 
     def _advance(
-        self, numbers: list[Array], record_at: Array, order: Order, progress: Progress
-    ) -> Progress:
-        def unfinished(state: tuple[Array, Progress]) -> Array:
+        self, numbers: list[Array], record_at: Array, order: Order, loop: LoopState
+    ) -> LoopState:
+        def unfinished(state: tuple[Array, LoopState]) -> Array:
             budget, now = state
             return (budget > 0) & (now.block * self.plan.width < order.runs) & (now.t < order.until)
 
-        def one_block(state: tuple[Array, Progress]) -> tuple[Array, Progress]:
+        def one_block(state: tuple[Array, LoopState]) -> tuple[Array, LoopState]:
             return self._block(numbers, record_at, order, *state)
 
-        return lax.while_loop(unfinished, one_block, (order.chunks, progress))[1]
+        return lax.while_loop(unfinished, one_block, (order.chunks, loop))[1]
 
     def _block(
         self,
@@ -102,10 +102,10 @@ class Kernel:
         record_at: Array,
         order: Order,
         budget: Array,
-        progress: Progress,
-    ) -> tuple[Array, Progress]:
+        loop: LoopState,
+    ) -> tuple[Array, LoopState]:
         run, plan, zero = self.run, self.plan, np.int32(0)
-        index = progress.block
+        index = loop.block
         first_run = (order.first_run + index * plan.width).astype(np.uint32)
         block = Block(plan.width, order.seed, first_run, plan.on_cpu)
         padding = philox.lane_order(plan.width).astype(np.int32) >= order.runs - index * plan.width
@@ -122,7 +122,7 @@ class Kernel:
         def start() -> list[Array]:
             return as_carry(call(run.start, [], []))
 
-        def one_chunk(state: tuple[Array, Progress, list[Array]]) -> Any:
+        def one_chunk(state: tuple[Array, LoopState, list[Array]]) -> Any:
             budget, (_, t, slot, carry, sums, totals, snapshots), scratch = state
             last, due = lax.dynamic_slice(record_at, (slot,), (2,))
             filled = steps = jnp.minimum(self.chunk.length, order.until - t)
@@ -137,16 +137,16 @@ class Kernel:
             if kept:
                 packed = summing.packed(kept, (self.rows,), plan.width)[None]
                 snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))
-            now = Progress(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
+            now = LoopState(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
             return budget - 1, now, rows[: len(scratch)]
 
-        carry = lax.cond(progress.t == 0, start, lambda: progress.carry)
+        carry = lax.cond(loop.t == 0, start, lambda: loop.carry)
         steady = call(self.chunk.prelude, [], carry)
         scratch = [jnp.zeros((*x.shape, plan.width), x.dtype) for x in self.chunk.rows]
         budget, now, _ = lax.while_loop(
             lambda state: (state[0] > 0) & (state[1].t < order.until),
             one_chunk,
-            (budget, progress._replace(carry=carry), scratch),
+            (budget, loop._replace(carry=carry), scratch),
         )
         ends = [block.lanes(value) for value in call(run.finish, [], now.carry)]
         totals = lax.dynamic_update_slice(

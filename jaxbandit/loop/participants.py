@@ -12,7 +12,7 @@ from jaxbandit.loop.recorders import Recorder
 _LARGE = 2**14  # numbers
 
 
-class Rig(NamedTuple):
+class Participants(NamedTuple):
     """`stop` has init, update and done."""
 
     agent: Agent
@@ -31,14 +31,14 @@ def _in_precision(leaf: Any, wide: bool) -> np.ndarray:
     return array
 
 
-def split_rig(
-    rig: Any, wide: bool, shared: dict[Any, Any] | None = None
+def split_numbers(
+    parts: Any, wide: bool, shared: dict[Any, Any] | None = None
 ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-    """The rig's numbers in the study's precision, and the hashable rest.
+    """The tree's numbers in the study's precision, and the hashable rest.
 
-    Calls with the same `shared` dict convert an array once, however many rigs hold it.
+    Calls with the same `shared` dict convert an array once, however many trees hold it.
     """
-    leaves, structure = jax.tree.flatten(rig)
+    leaves, structure = jax.tree.flatten(parts)
     numbers, rest, shared = [], [], {} if shared is None else shared
     for leaf in leaves:
         if isinstance(leaf, float | np.floating | np.ndarray | jax.Array):
@@ -50,7 +50,7 @@ def split_rig(
     return numbers, (structure, tuple(rest))
 
 
-def join_rig(numbers: list[Any], static: tuple[Any, ...]) -> Any:
+def join_numbers(numbers: list[Any], static: tuple[Any, ...]) -> Any:
     structure, rest = static
     supply = iter(numbers)
     return structure.unflatten(

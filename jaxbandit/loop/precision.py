@@ -13,7 +13,7 @@ from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Interaction, cast_like
 from jaxbandit.loop import faults
 from jaxbandit.loop.freshness import TraceCache
-from jaxbandit.loop.participants import join_rig, split_rig
+from jaxbandit.loop.participants import join_numbers, split_numbers
 from jaxbandit.loop.tracing import with_suitable_keys
 from jaxbandit.support import Support
 from jaxbandit.vectorize import philox
@@ -35,7 +35,7 @@ class _Roving(Agent):
 
 def _sample(static: Any, wide: bool, adapters: dict[str, Any], numbers: Any, times: Array) -> Any:
     def one_run(key: Array) -> tuple[Array, Array]:
-        interaction = Interaction(_Roving(), join_rig(numbers, static), 1, **adapters)
+        interaction = Interaction(_Roving(), join_numbers(numbers, static), 1, **adapters)
 
         def visit(states: Any, t: Array) -> Any:
             after, step, _ = interaction.step(key, states, t.astype(int))
@@ -48,7 +48,7 @@ def _sample(static: Any, wide: bool, adapters: dict[str, Any], numbers: Any, tim
 
 
 def _sampler(env: Environment, wide: bool, times: np.ndarray) -> tuple[Any, Any]:
-    numbers, static = split_rig(env, wide)
+    numbers, static = split_numbers(env, wide)
 
     def lower(adapters: dict[str, Any]) -> Any:
         return jax.jit(functools.partial(_sample, static, wide, adapters)).lower(numbers, times)

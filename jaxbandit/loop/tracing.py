@@ -13,7 +13,7 @@ from jax import Array
 
 from jaxbandit.core.interaction import Interaction, States, cast_like, threefry_key
 from jaxbandit.loop import faults
-from jaxbandit.loop.participants import Rig, join_rig, split_rig
+from jaxbandit.loop.participants import Participants, join_numbers, split_numbers
 from jaxbandit.loop.recorders import Named, Recorder
 from jaxbandit.loop.tally import Layout
 from jaxbandit.vectorize import philox
@@ -40,7 +40,7 @@ class Carry(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class TracedRun:
-    """A run as programs over `constants`: the rig's numbers, then the run's key."""
+    """A run as programs over `constants`: the participants' numbers, then the run's key."""
 
     start: Program  # constants -> carry
     step: Program  # constants, t, carry -> carry, and if dense: curves, snapshots
@@ -79,19 +79,23 @@ class TracedRun:
 class _Run:
     """The run's functions. Users' code is traced in the study's precision, the rest in 64 bits."""
 
-    def __init__(self, rig: Rig, key: Array, setting: Setting, adapters: dict[str, Any]) -> None:
-        self.rig, self.key, self.setting = rig, key, setting
-        self.interaction = Interaction(rig.agent, rig.env, setting.steps, **adapters)
+    def __init__(
+        self, parts: Participants, key: Array, setting: Setting, adapters: dict[str, Any]
+    ) -> None:
+        self.parts, self.key, self.setting = parts, key, setting
+        self.interaction = Interaction(parts.agent, parts.env, setting.steps, **adapters)
 
     def precision(self) -> Any:
         return jax.enable_x64(self.setting.wide)
 
     def start(self) -> Carry:
-        rig, none = self.rig, jnp.int32(0)
+        parts, none = self.parts, jnp.int32(0)
         with self.precision():
             states = self.interaction.start(self.key)
-            monitor = rig.stop.init(rig.env.arms, self.setting.steps) if rig.stop else ()
-        recorded = tuple(recorder.init(rig.env.arms, states.agent) for recorder in rig.recorders)
+            monitor = parts.stop.init(parts.env.arms, self.setting.steps) if parts.stop else ()
+        recorded = tuple(
+            recorder.init(parts.env.arms, states.agent) for recorder in parts.recorders
+        )
         carry = Carry(states, recorded, {}, monitor, none, jnp.uint32(0), none)
         if self.setting.dense:
             return carry
@@ -99,22 +103,22 @@ class _Run:
         return carry._replace(window={name: jnp.zeros(flow.shape) for name, flow in flows.items()})
 
     def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named]:
-        rig = self.rig
+        parts = self.parts
         with self.precision():
             t = t.astype(int)
             states, step, pull = self.interaction.step(self.key, carry.states, t)
             states = cast_like(carry.states, states)
-            flows = _merged(recorder.flows(states.agent, step) for recorder in rig.recorders)
+            flows = _merged(recorder.flows(states.agent, step) for recorder in parts.recorders)
             flows = {name: flow.astype(float) for name, flow in flows.items()}
-            if rig.stop:
-                monitor = rig.stop.update(carry.monitor, pull)
-                done = rig.stop.done(monitor, t)
-        pairs = zip(rig.recorders, carry.recorded, strict=True)
+            if parts.stop:
+                monitor = parts.stop.update(carry.monitor, pull)
+                done = parts.stop.done(monitor, t)
+        pairs = zip(parts.recorders, carry.recorded, strict=True)
         recorded = tuple(recorder.update(own, states.agent, step) for recorder, own in pairs)
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
         if self.setting.checks:
             after = after._replace(top_arm=jnp.maximum(carry.top_arm, step.arm.astype(np.uint32)))
-        if rig.stop:
+        if parts.stop:
             active = carry.stopped_at == 0
             flows = {name: jnp.where(active, flow, 0) for name, flow in flows.items()}
             freeze = functools.partial(jnp.where, active)
@@ -142,19 +146,19 @@ class _Run:
             after, zip((leaf for leaf, _ in witnesses), outputs[count:], strict=True)
         )
         if self.setting.dense:
-            return after, *_observe(self.rig.recorders, self.setting, after, flows)
+            return after, *_observe(self.parts.recorders, self.setting, after, flows)
         return after._replace(window=jax.tree.map(jnp.add, after.window, flows)), {}, {}
 
     def finish(self, carry: Carry) -> Named:
-        rig, key = self.rig, jax.random.fold_in(self.key, 2**32 - 1)
+        parts, key = self.parts, jax.random.fold_in(self.key, 2**32 - 1)
 
         def recommend(state: Any) -> Array:
             with self.precision():
-                return jnp.asarray(rig.agent.recommend(self.interaction.agent_key(key), state))
+                return jnp.asarray(parts.agent.recommend(self.interaction.agent_key(key), state))
 
-        pairs = zip(rig.recorders, carry.recorded, strict=True)
+        pairs = zip(parts.recorders, carry.recorded, strict=True)
         totals = _merged(recorder.totals(own, recommend, key) for recorder, own in pairs)
-        if rig.stop:
+        if parts.stop:
             stopped = carry.stopped_at > 0
             totals["stopped"] = stopped
             totals["stopped_at"] = jnp.where(stopped, carry.stopped_at, self.setting.steps)
@@ -163,7 +167,7 @@ class _Run:
             carry = _flag_nans(
                 carry, [(i, x) for i, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)]
             )
-            bad_arm = jnp.where(carry.top_arm < rig.env.arms, 0, carry.top_arm.astype(np.int32))
+            bad_arm = jnp.where(carry.top_arm < parts.env.arms, 0, carry.top_arm.astype(np.int32))
             totals |= {"_bad_arm": bad_arm, "_bad_leaf": carry.bad_leaf}
         return totals
 
@@ -188,15 +192,17 @@ def _observe(
     return curves, snapshots | {name: curves[name] for name in setting.per_run}
 
 
-def _close(rig: Rig, setting: Setting, length: Array, carry: Carry) -> tuple[Carry, Named, Named]:
+def _close(
+    parts: Participants, setting: Setting, length: Array, carry: Carry
+) -> tuple[Carry, Named, Named]:
     """Observe a window of this length and start the next; with length 0, keep the window open."""
     flows = {name: total / length for name, total in carry.window.items()}
     window = {name: jnp.where(length > 0, 0, total) for name, total in carry.window.items()}
-    return carry._replace(window=window), *_observe(rig.recorders, setting, carry, flows)
+    return carry._replace(window=window), *_observe(parts.recorders, setting, carry, flows)
 
 
-def _trace(rig: Rig, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
-    numbers, static = split_rig(rig, setting.wide)
+def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
+    numbers, static = split_numbers(parts, setting.wide)
     key = jax.eval_shape(philox.key)
     t = jax.ShapeDtypeStruct((), np.int32)
     key_kinds: list[Any] = []  # of each leaf of the carry; None for a plain array
@@ -213,7 +219,7 @@ def _trace(rig: Rig, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
         return jax.tree.unflatten(structure, map(leaf, leaves, key_kinds))
 
     def run(numbers: list[Array], key: Array) -> _Run:
-        return _Run(join_rig(numbers, static), key, setting, adapters)
+        return _Run(join_numbers(numbers, static), key, setting, adapters)
 
     def start(numbers: list[Array], key: Array) -> Carry:
         carry = run(numbers, key).start()
@@ -229,7 +235,7 @@ def _trace(rig: Rig, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
     step, stepped = trace(packed(lambda n, k, t, c: run(n, k).step(t, c)), numbers, key, t, carry)
     close, closed = Program([], [], []), stepped
     if not setting.dense:
-        close, closed = trace(packed(functools.partial(_close, rig, setting)), t, carry)
+        close, closed = trace(packed(functools.partial(_close, parts, setting)), t, carry)
     finish, totals = trace(packed(lambda n, k, c: run(n, k).finish(c)), numbers, key, carry)
     names = [
         jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(carry.states.agent)
@@ -249,6 +255,6 @@ def with_suitable_keys(attempt: Callable[[dict[str, Any]], Any]) -> Any:
                 raise
 
 
-def trace_run(rig: Rig, setting: Setting) -> TracedRun:
-    with jax.enable_x64(True), faults.explained(f"{rig.agent!r} in {rig.env!r}"):
-        return with_suitable_keys(functools.partial(_trace, rig, setting))
+def trace_run(parts: Participants, setting: Setting) -> TracedRun:
+    with jax.enable_x64(True), faults.explained(f"{parts.agent!r} in {parts.env!r}"):
+        return with_suitable_keys(functools.partial(_trace, parts, setting))

@@ -1,19 +1,5 @@
 """Plots of results. Each takes `ax=`, or makes a figure, and returns the axes."""
 
-from jaxbandit.plot.over_runs import distribution, pulls, rewards
-from jaxbandit.plot.over_steps import curves, estimates
-from jaxbandit.plot.powers import power, power_against_reward
-from jaxbandit.plot.sweeps import against_environment, heatmap, parameter_study
+import lazy_loader
 
-__all__ = [
-    "against_environment",
-    "curves",
-    "distribution",
-    "estimates",
-    "heatmap",
-    "parameter_study",
-    "power",
-    "power_against_reward",
-    "pulls",
-    "rewards",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

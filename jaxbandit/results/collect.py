@@ -40,7 +40,7 @@ class Collector:
         self.runs, self.quantiles = runs, quantiles
         self.index = {cell: i for i, cell in enumerate(cells)}
         run, records = cells[0].compiled.run, len(cells[0].job.record_at)
-        arms = max(cell.job.rig.env.arms for cell in cells)
+        arms = max(cell.job.parts.env.arms for cell in cells)
         sizes = {"step": records, "run": runs, "arm": arms, "quantile": len(quantiles)}
 
         self.dims: dict[str, tuple[str, ...]] = {}

@@ -7,10 +7,10 @@ from typing import Any
 
 import xarray as xr
 
-from jaxbandit.agents.stopping import StopRule
 from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.results.export import FORMATS, export
 from jaxbandit.results.netcdf import save
 from jaxbandit.results.tables import summary

@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.agents.bayes.posteriors import LogGamma, LogitBeta, Normal, StudentT
+from jaxbandit.agents.bayes.posteriors import LogGamma, LogitBeta, Normal, ScaledT
 from jaxbandit.agents.bayes.quadrature import chance_of_being_best, upper_quantile
 from tests.helpers import assert_share, choices, fed
 
@@ -260,9 +260,7 @@ def test_quadrature_over_random_posteriors():
         LogitBeta(np.linspace(1, 3, 200), np.ones(200)),
         LogGamma(np.array([0.01, 0.1, 1.0]), np.array([1.0, 1.0, 100.0]), 1),
         LogGamma(np.array([0.05, 0.1, 50.0]), np.ones(3), -1),
-        StudentT(
-            np.array([1.0, 2.0, 500.0]), np.array([0.0, 1.0, 2.0]), np.array([1.0, 3.0, 0.01])
-        ),
+        ScaledT(np.array([1.0, 2.0, 500.0]), np.array([0.0, 1.0, 2.0]), np.array([1.0, 3.0, 0.01])),
         Normal(np.array([0.0, 9.0, 0.0]), np.array([0.0, 1.0, 0.0])),
     ],
 )

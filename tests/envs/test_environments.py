@@ -8,7 +8,7 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.api.preparing import cell_maker
-from jaxbandit.loop.participants import Rig
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Totals
 from jaxbandit.loop.tracing import Setting
 from tests.helpers import Always, assert_agrees, assert_share
@@ -204,5 +204,7 @@ def test_bad_data(make, message):
 def test_a_table_is_held_once_however_many_agents_meet_it():
     table, make = envs.Table(np.zeros((20_000, 2))), cell_maker(1, np.array([1]), 0)
     setting = Setting(1, wide=False, dense=True, checks=True)
-    first, second = (make("", Rig(agents.UCB(c), table, (Totals(),)), setting) for c in (1, 2))
+    first, second = (
+        make("", Participants(agents.UCB(c), table, (Totals(),)), setting) for c in (1, 2)
+    )
     assert first.numbers[-1] is second.numbers[-1] and first.numbers[-1].shape == (20_000, 2)

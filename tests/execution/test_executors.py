@@ -10,7 +10,7 @@ STUDY = """
         from typing import ClassVar, NamedTuple
         import jax.numpy as jnp, xarray
         import jaxbandit as jb
-        from jaxbandit.core.spec import POSITIVE
+        from jaxbandit.core.checks import POSITIVE
 
         BONUS = 2.0
 

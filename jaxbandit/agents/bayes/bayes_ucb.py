@@ -3,10 +3,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit.agents.base import IndexAgent
 from jaxbandit.agents.bayes.quadrature import upper_quantile
 from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent
-from jaxbandit.core.agent import IndexAgent, Pull
-from jaxbandit.core.spec import NON_NEGATIVE
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.checks import NON_NEGATIVE
 from jaxbandit.support import Support
 
 

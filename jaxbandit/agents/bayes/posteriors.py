@@ -111,7 +111,7 @@ class LogGamma(NamedTuple):
         return jnp.exp(x)
 
 
-class StudentT(NamedTuple):
+class ScaledT(NamedTuple):
     df: Array
     mean: Array
     scale: Array

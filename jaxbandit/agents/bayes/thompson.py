@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionMoments, ActionValues, AveragingAgent
-from jaxbandit.agents.bayes.posteriors import LogGamma, LogitBeta, Normal, Posterior, StudentT
+from jaxbandit.agents.bayes.posteriors import LogGamma, LogitBeta, Normal, Posterior, ScaledT
 from jaxbandit.core.agent import Agent, Pull
-from jaxbandit.core.spec import FINITE, POSITIVE, Range
+from jaxbandit.core.checks import FINITE, POSITIVE, Range
 from jaxbandit.sampling import random_argmax
 from jaxbandit.support import BINARY, COUNTS, NON_NEGATIVE_REAL, Support
 
@@ -142,11 +142,11 @@ class NormalGammaThompson(ThompsonAgent, AveragingAgent):
     def init(self, arms: int, horizon: int) -> ActionMoments:
         return ActionMoments.start(arms)
 
-    def posterior(self, state: ActionMoments) -> StudentT:
+    def posterior(self, state: ActionMoments) -> ScaledT:
         weight, shift = self.prior_count + state.count, state.value - self.prior_mean
         share, shape = state.count / weight, self.shape + state.count.astype(float) / 2
         rate = self.rate + (state.m2 + self.prior_count * share * shift**2) / 2
-        return StudentT(
+        return ScaledT(
             2 * shape, self.prior_mean + share * shift, jnp.sqrt(rate / (shape * weight))
         )
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxbandit.agents.bayes.quadrature import chance_of_being_best
 from jaxbandit.agents.wrappers.base import Wrapper, inner_has
 from jaxbandit.core.agent import Agent, Pull
-from jaxbandit.core.spec import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
+from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
 from jaxbandit.sampling import uniform_index
 
 

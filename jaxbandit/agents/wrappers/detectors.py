@@ -9,7 +9,8 @@ from jax import Array
 
 from jaxbandit.agents.divergences import FAMILIES, FAMILY_NAMES, divergence
 from jaxbandit.core.agent import Pull
-from jaxbandit.core.spec import AT_LEAST_ONE, NON_NEGATIVE, OPEN_FRACTION, POSITIVE, Range, Spec
+from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, OPEN_FRACTION, POSITIVE, Range
+from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL, UNIT, Support
 
 

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxbandit.agents.wrappers.base import PullQueue, Wrapper, when
 from jaxbandit.core.agent import Pull
-from jaxbandit.core.spec import AT_LEAST_ONE, FRACTION
+from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION
 
 
 def require_method(wrapper: Wrapper, method: str) -> None:

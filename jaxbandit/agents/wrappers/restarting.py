@@ -8,7 +8,7 @@ from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.agents.wrappers.detectors import Detector
 from jaxbandit.agents.wrappers.forgetting import require_method
 from jaxbandit.core.agent import Pull
-from jaxbandit.core.spec import PROBABILITY, one_of
+from jaxbandit.core.checks import PROBABILITY, one_of
 from jaxbandit.sampling import bernoulli, uniform_index
 from jaxbandit.support import Support
 

@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from jaxbandit.agents.wrappers.base import PullQueue, Wrapper, inner_has, promoted, when
 from jaxbandit.core.agent import Agent, Pull
-from jaxbandit.core.spec import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, Spec
+from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE
+from jaxbandit.core.spec import Spec
 from jaxbandit.sampling import uniform, uniform_index
 
 

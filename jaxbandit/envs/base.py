@@ -1,0 +1,143 @@
+"""The two parts of a built-in environment: a process for the means, and a reward family."""
+
+import abc
+import math
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit.core.checks import FINITE, is_traced, number_array, require
+from jaxbandit.core.environment import Environment as Environment
+from jaxbandit.core.spec import Spec
+from jaxbandit.support import Support
+
+
+class Means(Spec):
+    """A process for the arms' means. A subclass gives `arms`, and is called for the means."""
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        """The lowest and highest mean that it can ever give."""
+        return -math.inf, math.inf
+
+    def init(self, key: Array) -> Any:
+        return ()
+
+    def __call__(self, state: Any, t: Array) -> Array:
+        """The means at step t; by default the state itself."""
+        return state
+
+    def advance(self, key: Array, state: Any, t: Array) -> Any:
+        return state
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class FixedMeans(Means):
+    """The same means in every run and step. A plain sequence becomes this."""
+
+    values: np.ndarray
+
+    @property
+    def arms(self) -> int:
+        return len(self.values)
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return float(self.values.min()), float(self.values.max())
+
+    def __call__(self, state: Any, t: Array) -> Array:
+        return jnp.asarray(self.values, float)
+
+
+def as_means(value: Any) -> Means:
+    if isinstance(value, Means):
+        return value
+    values = number_array("means", value).astype(float)
+    if values.ndim != 1 or not values.size:
+        raise ValueError(
+            f"means must be one number for each arm, or a process such as NormalMeans, got "
+            f"{value!r}. In jb.grid, one set of means is written means=[[0.3, 0.7]]."
+        )
+    if not is_traced(values):
+        require("means", values, FINITE)
+    return FixedMeans(values)
+
+
+def plain_means(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Show fixed means as the sequence that the user wrote."""
+    return {k: v.values if isinstance(v, FixedMeans) else v for k, v in arguments.items()}
+
+
+class Driven(Environment):
+    """An environment whose state is that of a mean process."""
+
+    @property
+    @abc.abstractmethod
+    def process(self) -> Means: ...
+
+    @property
+    def arms(self) -> int:
+        return self.process.arms
+
+    def init(self, key: Array) -> Any:
+        return self.process.init(key)
+
+    def advance(self, key: Array, state: Any, t: Array) -> Any:
+        return self.process.advance(key, state, t)
+
+    def arguments(self) -> dict[str, Any]:
+        return plain_means(super().arguments())
+
+
+class Family(Driven):
+    """A reward distribution around a process for the means. A subclass gives `sample`."""
+
+    # A process is callable, so this field is also the protocol's `means(state, t)`.
+    means: Means = eqx.field(converter=as_means)
+
+    def __check_init__(self) -> None:
+        if is_traced(self.means):
+            return
+        (low, high), support = self.means.bounds, Support(*self.support)
+        if low < support.low or high > support.high:
+            reach = low if low < support.low else high
+            fixed = isinstance(self.means, FixedMeans)
+            found = f"got {reach:g}." if fixed else f"but {self.means!r} can reach {reach:g}."
+            advice = "" if math.isfinite(reach) else " Try UniformMeans or ReflectedWalk."
+            raise ValueError(
+                f"{type(self).__name__}.means must stay within "
+                f"[{support.low:g}, {support.high:g}], {found}{advice}"
+            )
+
+    @property
+    def process(self) -> Means:
+        return self.means
+
+    @abc.abstractmethod
+    def sample(self, key: Array, mean: Array, arm: Array) -> Array:
+        """One reward from this arm, which has this mean."""
+
+    def reward(self, key: Array, state: Any, arm: Array, t: Array) -> Array:
+        return self.sample(key, self.means(state, t)[arm], arm)
+
+    def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray | None:
+        """The KL divergence from each of these arms to one with the best mean, where known."""
+        return None
+
+    def facts(self) -> dict[str, float]:
+        if not isinstance(self.means, FixedMeans) or self.arms < 2:
+            return {}
+        means = self.means.values
+        second, best = np.sort(means)[-2:]
+        facts = {"gap": float(f"{best - second:.12g}")}  # 0.6 - 0.5 reads 0.1
+        (worse,) = np.nonzero(means < best)
+        with np.errstate(divide="ignore"):
+            if (divergence := self.divergence(means[worse], best, worse)) is not None:
+                facts["lai_robbins"] = float(np.sum((best - means[worse]) / divergence))
+        return facts

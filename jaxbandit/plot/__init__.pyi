@@ -1,0 +1,10 @@
+from .over_runs import distribution as distribution
+from .over_runs import pulls as pulls
+from .over_runs import rewards as rewards
+from .over_steps import curves as curves
+from .over_steps import estimates as estimates
+from .powers import power as power
+from .powers import power_against_reward as power_against_reward
+from .sweeps import against_environment as against_environment
+from .sweeps import heatmap as heatmap
+from .sweeps import parameter_study as parameter_study
