@@ -1,37 +1,39 @@
 """Two common ways to choose an arm."""
 
 import abc
-from typing import Any, ClassVar
 
 from jax import Array
 
 from jaxbandit.core.agent import Agent as Agent
 from jaxbandit.core.agent import Pull as Pull
+from jaxbandit.core.agent import Scalar, State
 from jaxbandit.sampling import best_arms, categorical, random_argmax
 
 
-class IndexAgent(Agent):
+class IndexAgent(Agent[State]):
     """An agent that pulls the arm with the highest index, breaking ties at random."""
 
     @abc.abstractmethod
-    def index(self, state: Any, t: Array) -> Array:
+    def index(self, state: State, t: Scalar) -> Array:
         """One score for each arm."""
 
-    def select(self, key: Array, state: Any, t: Array) -> Array:
-        return random_argmax(key, self.index(state, t))
+    def ranking(self, state: State, t: Scalar) -> Array:
+        """Scores with the index's best arms. Override it where rounding ties unequal indices."""
+        return self.index(state, t)
 
-    def probabilities(self, state: Any, t: Array) -> Array:
-        return best_arms(self.index(state, t))
+    def select(self, key: Array, state: State, t: Scalar) -> Array:
+        return random_argmax(key, self.ranking(state, t))
+
+    def probabilities(self, state: State, t: Scalar) -> Array:
+        return best_arms(self.ranking(state, t))
 
 
-class PolicyAgent(Agent):
+class PolicyAgent(Agent[State]):
     """An agent that draws its arm from a distribution that it states."""
 
-    samples_probabilities: ClassVar[bool] = True  # so that Batched may compute them once a batch
-
     @abc.abstractmethod
-    def probabilities(self, state: Any, t: Array) -> Array:
+    def probabilities(self, state: State, t: Scalar) -> Array:
         """The chance of each arm at step t."""
 
-    def select(self, key: Array, state: Any, t: Array) -> Array:
+    def select(self, key: Array, state: State, t: Scalar) -> Array:
         return categorical(key, self.probabilities(state, t))

@@ -1,12 +1,16 @@
 """What an agent is."""
 
 import abc
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from jax import Array
+from typing_extensions import TypeVar
 
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL
+
+State = TypeVar("State", default=Any)
+Scalar = Any  # a Python number by hand, and a traced array in a simulation
 
 
 class Pull(NamedTuple):
@@ -16,17 +20,25 @@ class Pull(NamedTuple):
     `probabilities`, the chance with which the arm was really drawn.
     """
 
-    arm: Any
-    reward: Any
-    t: Any = None
+    arm: Scalar
+    reward: Scalar
+    t: Scalar = None
     key: Any = None
-    probability: Any = None
+    probability: Scalar = None
 
 
-class Agent(Spec):
+class _Defaults:
+    """Not fields, so that a subclass may make each a class attribute, a property or a field."""
+
+    accepts: Any = REAL
+    instead: Any = "GaussianThompson or UCB"
+    symmetric: Any = True
+
+
+class Agent(Spec, _Defaults, Generic[State]):
     """A frozen pytree of hyperparameters with three pure methods, written for one run.
 
-    Optional methods:
+    Optional methods, which `offers` reports:
 
     - `probabilities(state, t)`: the distribution that `select` draws from.
     - `discount(state, factors)` and `remove(state, pull)`: forgetting, for the wrappers.
@@ -39,38 +51,34 @@ class Agent(Spec):
     """
 
     @abc.abstractmethod
-    def init(self, arms: int, horizon: int) -> Any:
+    def init(self, arms: int, horizon: int) -> State:
         """The state before the first step."""
 
     @abc.abstractmethod
-    def select(self, key: Array, state: Any, t: Array) -> Array:
+    def select(self, key: Array, state: State, t: Scalar) -> Scalar:
         """The arm to pull at step t, which counts from 1."""
 
     @abc.abstractmethod
-    def update(self, state: Any, pull: Pull) -> Any:
+    def update(self, state: State, pull: Pull) -> State:
         """The state after an observation."""
 
     def validate(self, arms: int, horizon: int) -> None:
         """Raise a ValueError if the fields, here always concrete, do not suit the problem."""
 
+    def offers(self, method: str) -> bool:
+        """Whether the agent has this optional method. A field of that name does not count."""
+        return method not in self.__dataclass_fields__ and callable(getattr(self, method, None))
+
     if TYPE_CHECKING:
-        # Each of these may be a field, a class attribute or a property.
-        def __getattr__(self, optional: str) -> Any: ...
 
-    else:
-        accepts, instead, symmetric = REAL, "GaussianThompson or UCB", True
+        def probabilities(self, state: State, t: Scalar) -> Array:
+            raise NotImplementedError
 
+        def discount(self, state: State, factors: Array) -> State:
+            raise NotImplementedError
 
-class offered_if:  # lower case, as decorators are
-    """Make a method exist only on instances that pass a test, so that `hasattr` tells the truth."""
+        def remove(self, state: State, pull: Pull) -> State:
+            raise NotImplementedError
 
-    def __init__(self, test: Any) -> None:
-        self.test = test
-
-    def __call__(self, method: Any) -> Any:
-        def bound(agent: Any) -> Any:
-            if not self.test(agent):
-                raise AttributeError(f"{agent!r} has no {method.__name__}.")
-            return method.__get__(agent)
-
-        return property(bound, doc=method.__doc__)
+        def recommend(self, key: Array, state: State) -> Array:
+            raise NotImplementedError

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+MOST_STEPS = 2 * 10**9
+
 
 class Range(NamedTuple):
     """The values that a field may take, as a test on arrays and in words."""
@@ -23,6 +25,7 @@ PROBABILITY = Range(lambda x: (x >= 0) & (x <= 1), "between 0 and 1")
 FRACTION = Range(lambda x: (x > 0) & (x <= 1), "above 0 and at most 1")
 OPEN_FRACTION = Range(lambda x: (x > 0) & (x < 1), "above 0 and below 1")
 AT_LEAST_ONE = Range(lambda x: np.isfinite(x) & (x >= 1), "at least 1")
+STEPS = Range(lambda x: (x >= 0) & (x <= MOST_STEPS), f"from 0 to {MOST_STEPS:,}")
 
 
 def one_of(*choices: str) -> Range:
@@ -35,7 +38,7 @@ def is_traced(tree: Any) -> bool:
 
 def require(name: str, value: Any, allowed: Range) -> None:
     """Raise a ValueError naming the first of `value`'s entries that is not allowed."""
-    values = np.asarray(value)
+    values = np.asarray(value, float if isinstance(value, int) else None)  # it may pass 64 bits
     fine = allowed.holds(values)
     if np.all(fine):
         return
@@ -63,15 +66,28 @@ def whole_number(name: str, value: Any, low: float = -math.inf, high: float = ma
     return number
 
 
-def number_array(name: str, value: Any) -> Any:
+class Labelled(np.ndarray):
+    """The numbers of a pandas Series, with its index, so that a wrong order can be refused."""
+
+    labels: tuple[str, ...] = ()
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return array[()] if return_scalar else array
+
+
+def number_array(name: str, value: Any, dtype: Any = None) -> Any:
     """A read-only NumPy copy of `value`, so that later edits by the caller do not reach it."""
     if is_traced(value):
-        return jax.numpy.asarray(value)
+        return jax.numpy.asarray(value, dtype)
     try:
         array = np.array(value)
     except ValueError:
         raise ValueError(f"{name} must have rows of equal length, got {value!r}.") from None
     if array.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold numbers, got {value!r}.")
+    array = array.astype(dtype or array.dtype, copy=False)
+    if array.ndim == 1 and hasattr(value, "iloc"):
+        array = labelled = array.view(Labelled)
+        labelled.labels = tuple(map(str, value.index))
     array.flags.writeable = False
     return array

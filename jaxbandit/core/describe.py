@@ -10,8 +10,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxbandit.core.spec import Spec
-
 SHORT_ARRAY = 32  # longer arrays are named by shape and digest
 
 
@@ -26,11 +24,11 @@ def _defaults(cls: Any) -> dict[str, Any]:
 
 
 def _arguments(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, Spec):
-        return type(value).arguments(value)  # Equinox makes a bound method slowly
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return None
+    if not dataclasses.is_dataclass(value) or isinstance(value, type):
+        return None
+    if callable(own := getattr(type(value), "arguments", None)):
+        return own(value)  # Equinox makes a bound method slowly
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def label(value: Any) -> str:

@@ -3,13 +3,25 @@
 import abc
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from jax import Array
 
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL
 
 
-class Environment(Spec):
+class _Defaults:
+    """Not fields, so that a subclass may make each a class attribute, a property or a field."""
+
+    support: Any = REAL
+    arm_names: Any = None
+    if TYPE_CHECKING:
+        arms: Any
+        means: Any
+
+
+class Environment(Spec, _Defaults):
     """A bandit problem, written for one run.
 
     A subclass gives `arms`, `means(state, t)` and `reward`. Agents never see the means; the
@@ -22,10 +34,10 @@ class Environment(Spec):
         return ()
 
     @abc.abstractmethod
-    def reward(self, key: Array, state: Any, arm: Array, t: Array) -> Array:
+    def reward(self, key: Array, state: Any, arm: Scalar, t: Scalar) -> Array:
         """One reward for pulling `arm` at step t."""
 
-    def advance(self, key: Array, state: Any, t: Array) -> Any:
+    def advance(self, key: Array, state: Any, t: Scalar) -> Any:
         """The state after step t."""
         return state
 
@@ -36,9 +48,14 @@ class Environment(Spec):
         """Numbers beside the fields that become coordinates of a result, such as the gap."""
         return {}
 
-    if TYPE_CHECKING:
-        # Each of these may be a field, a class attribute or a property.
-        def __getattr__(self, name: str) -> Any: ...
+    def listed_rewards(self, steps: int) -> np.ndarray | None:
+        """Every reward that it can pay in that many steps, if it pays from a list."""
+        return None
 
-    else:
-        support = REAL
+    def overall_means(self, steps: int) -> np.ndarray | None:
+        """What a recommendation is judged by, if not by the means of a run's last step."""
+        return None
+
+    def with_equal_arms(self, like: int) -> "Environment | None":
+        """The null of an experiment, in which every arm pays like this one, if that is evident."""
+        return None

@@ -1,11 +1,15 @@
 """Checks that an environment can be run, and that an agent suits it."""
 
+from typing import Any
+
+import jax
+
 from jaxbandit.core.agent import Agent
-from jaxbandit.core.checks import whole_number
+from jaxbandit.core.checks import Labelled, whole_number
+from jaxbandit.core.describe import label
 from jaxbandit.core.environment import Environment
 from jaxbandit.support import Support
 
-MOST_STEPS = 2 * 10**9
 MOST_ARMS = 10**7
 
 
@@ -15,6 +19,7 @@ def require_runnable(env: Environment, steps: int) -> None:
         raise TypeError(f"{name} must have `arms`, a whole number, and a method means(state, t).")
     whole_number(f"{name}.arms", env.arms, 1, MOST_ARMS)
     env.validate(steps)
+    _require_one_order(env, env)
 
 
 def require_suited(agent: Agent, env: Environment, steps: int) -> None:
@@ -25,3 +30,21 @@ def require_suited(agent: Agent, env: Environment, steps: int) -> None:
             f"{support}. Try {agent.instead}."
         )
     agent.validate(env.arms, steps)
+    _require_one_order(agent, env)
+
+
+def _require_one_order(owner: Any, env: Environment) -> None:
+    """A Series is read by position, so its index must not put the arms in another order."""
+
+    def indexes(tree: Any) -> list[tuple[str, ...]]:
+        found = (x.labels for x in jax.tree.leaves(tree) if isinstance(x, Labelled))
+        return [labels for labels in found if len(labels) == env.arms]
+
+    for labels in indexes(owner):
+        named = [env.arm_names] if env.arm_names is not None else indexes(env)
+        arms = tuple(map(str, named[0] if named else range(env.arms)))
+        if labels != arms and set(labels) == set(arms):
+            raise ValueError(
+                f"{type(owner).__name__} has a Series in the order {label(labels)}, but the arms "
+                f"are {label(arms)}. Put it in their order with .reindex."
+            )

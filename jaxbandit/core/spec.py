@@ -2,81 +2,41 @@
 
 import dataclasses
 import inspect
-import math
-import numbers
-import re
-from collections.abc import Iterable
-from functools import partial
-from typing import Any, dataclass_transform
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
 import numpy as np
 
-from jaxbandit.core.checks import Range, is_traced, number_array, require, whole_number
+from jaxbandit.core.annotations import allowed_types
+from jaxbandit.core.checks import Range, is_traced, require
+from jaxbandit.core.describe import label
+from jaxbandit.core.fields import field_for
 from jaxbandit.core.suggestions import suggestion
 
+if TYPE_CHECKING:
+    _Module = eqx.Module
+else:
 
-def _type_names(annotation: Any) -> frozenset[str]:
-    """The outermost members of a union, from a real annotation or a postponed one."""
-    text = annotation.__name__ if type(annotation) is type else str(annotation)
-    text = re.sub(r"^(?:typing\.)?(Optional|Union)\[(.*)\]$", r"\2, \1", text)
-    while (shorter := re.sub(r"\[[^\[\]]*\]", "", text)) != text:
-        text = shorter
-    names = {part.strip(" '\"").rpartition(".")[2] for part in re.split("[|,]", text)}
-    return frozenset("None" if name == "Optional" else name for name in names - {"Union"})
+    class _NamingFields(type(eqx.Module)):
+        def __call__(cls, *args, **kwargs):
+            try:
+                return super().__call__(*args, **kwargs)
+            except TypeError:
+                fields = inspect.signature(cls).parameters
+                takes_any = any(field.kind is field.VAR_KEYWORD for field in fields.values())
+                unknown = next((name for name in kwargs if name not in fields), None)
+                if takes_any or unknown is None:
+                    raise
+                hint = suggestion(unknown, fields)
+                raise TypeError(f"{cls.__name__} has no field {unknown!r}. {hint}") from None
 
-
-_STATIC = frozenset({"int", "bool", "str", "None", "Callable", "Literal"})
-_ARRAYS = frozenset({"Array", "ndarray", "ArrayLike", "NDArray"})
-
-
-def _convert(name: str, types: frozenset[str], value: Any) -> Any:
-    if isinstance(value, jax.core.Tracer) or (value is None and "None" in types):
-        return value
-    if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
-        value = value.item()
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if is_number and "float" in types:
-        if math.isnan(value):
-            raise ValueError(f"{name} must be a number, got nan.")
-        return float(value)
-    if is_number and "int" in types:
-        return whole_number(name, value)
-    if types & _ARRAYS and isinstance(value, list | tuple | range | np.ndarray | jax.Array):
-        array = number_array(name, value)
-        return array.astype(float) if "float" in types else array
-    fits = {
-        "bool": isinstance(value, bool),
-        "str": isinstance(value, str),
-        "Callable": callable(value),
-        "Schedule": type(value).__name__ == "Schedule",
-    }
-    known = types <= fits.keys() | {"int", "float", "None"} | _ARRAYS
-    if known and not any(fits.get(kind) for kind in types):
-        hint = (
-            " To try several values, use jb.grid."
-            if isinstance(value, Iterable) and not fits["str"]
-            else ""
-        )
-        raise TypeError(f"{name} must be {' or '.join(sorted(types))}, got {value!r}.{hint}")
-    return value
+    class _Module(eqx.Module, metaclass=_NamingFields):
+        pass
 
 
-@dataclass_transform(field_specifiers=(eqx.field,))
-class _SpecMeta(type(eqx.Module)):  # type: ignore[misc]
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        try:
-            return super().__call__(*args, **kwargs)
-        except TypeError as error:
-            unknown = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-            if not unknown or unknown[1] not in kwargs:
-                raise
-            hint = suggestion(unknown[1], inspect.signature(cls).parameters)
-            raise TypeError(f"{cls.__name__} has no field {unknown[1]!r}. {hint}") from None
-
-
-class Spec(eqx.Module, metaclass=_SpecMeta):
+class Spec(_Module):
     """The base of agents, environments and their parts.
 
     Numbers in `float` fields are converted and traced, so a new value needs no compile.
@@ -87,14 +47,11 @@ class Spec(eqx.Module, metaclass=_SpecMeta):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for name, annotation in inspect.get_annotations(cls).items():
-            types = _type_names(annotation)
-            if types & {"ClassVar", "AbstractVar", "AbstractClassVar"}:
-                continue
-            declared = cls.__dict__.get(name, dataclasses.MISSING)
-            if not isinstance(declared, dataclasses.Field):
-                converter = partial(_convert, f"{cls.__name__}.{name}", types)
-                field = eqx.field(default=declared, converter=converter, static=types <= _STATIC)
-                setattr(cls, name, field)
+            allowed = allowed_types(annotation, cls)
+            default = cls.__dict__.get(name, dataclasses.MISSING)
+            is_field = allowed.isdisjoint({ClassVar, eqx.AbstractVar, eqx.AbstractClassVar})
+            if is_field and not isinstance(default, dataclasses.Field):
+                setattr(cls, name, field_for(f"{cls.__name__}.{name}", allowed, default))
 
     def require(self, **ranges: Range) -> None:
         """Check fields in `__check_init__`. Tracers, None and nested specs pass."""
@@ -102,6 +59,10 @@ class Spec(eqx.Module, metaclass=_SpecMeta):
             value = getattr(self, name)
             if not (value is None or isinstance(value, Spec | jax.core.Tracer)):
                 require(f"{type(self).__name__}.{name}", value, allowed)
+
+    def require_kind(self, name: str, kind: Any, words: str) -> None:
+        if not isinstance(value := getattr(self, name), kind):
+            raise TypeError(f"{type(self).__name__}.{name} must be {words}, got {value!r}.")
 
     def require_order(self, low: str, high: str, *, strict: bool) -> None:
         a, b = getattr(self, low), getattr(self, high)
@@ -130,6 +91,12 @@ class Spec(eqx.Module, metaclass=_SpecMeta):
         return hash((structure, *(leaf for leaf in leaves if isinstance(leaf, float))))
 
     def __repr__(self) -> str:
-        from jaxbandit.core.describe import label
-
         return label(self)
+
+
+def specs_in(value: Any) -> Iterator[Spec]:
+    """Every spec in a value, the nested ones too."""
+    for node in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Spec)):
+        if isinstance(node, Spec):
+            yield node
+            yield from specs_in([getattr(node, field.name) for field in dataclasses.fields(node)])

@@ -5,7 +5,7 @@ from typing import Any
 
 from jax import Array
 
-from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.spec import Spec
 
@@ -24,5 +24,5 @@ class StopRule(Spec):
     def update(self, state: Any, pull: Pull) -> Any: ...
 
     @abc.abstractmethod
-    def done(self, state: Any, t: Array) -> Array:
+    def done(self, state: Any, t: Scalar) -> Array:
         """Whether to stop after step t."""

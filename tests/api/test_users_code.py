@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Optional
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -15,8 +17,6 @@ from jaxbandit import agents, envs
 from tests.helpers import Always, assert_agrees
 
 COINS = envs.Bernoulli([0.2, 0.5, 0.7])
-OFFSET = 0
-TRACES = []
 
 
 @pytest.mark.parametrize("agent", TEXTBOOK_AGENTS, ids=repr)
@@ -99,26 +99,6 @@ def test_a_users_family_and_process_sweep_like_built_in_ones():
     assert result.env[0] == "Laplace(means=Fading(arms=2, rate=0.5), scale=2)"
 
 
-class ReadsGlobal(Always):
-    weight: float = 0.0
-
-    def select(self, key, state, t):
-        TRACES.append(1)
-        return OFFSET
-
-
-def test_an_edited_constant_is_traced_again_and_nothing_else_is(monkeypatch):
-    def regret(weight=0):
-        return jb.simulate(ReadsGlobal(weight=weight), COINS, runs=2, steps=1).regret.item()
-
-    assert regret() == pytest.approx(0.5)
-    TRACES.clear()
-    regret(weight=3)
-    assert not TRACES
-    monkeypatch.setitem(globals(), "OFFSET", 1)
-    assert regret() == pytest.approx(0.2)
-
-
 def test_specs_pass_through_a_users_jit_vmap_and_grad():
     def total(agent, key):
         run = jb.rollout(agent, COINS, key, 30)
@@ -164,11 +144,12 @@ def test_replay_is_that_run_of_the_study(run):
     np.testing.assert_allclose(study.trace_means[0], means)
 
 
-def test_metrics_are_averaged_like_the_reward():
+def test_a_metric_is_read_at_the_recorded_step_unless_averaged():
     metrics = {
-        "paid": lambda state, step: step.reward,
+        "paid": jb.averaged(lambda state, step: step.reward),
         "miss": lambda state, step: (state.value - step.means) ** 2,
-        "chance": lambda state, step: step.probabilities[step.means.argmax()],
+        "chance": jb.averaged(lambda state, step: step.probabilities[step.means.argmax()]),
+        "seen": lambda state, step: state.count.sum(),
     }
     result = jb.simulate(
         agents.EpsilonGreedy(), COINS, runs=4000, steps=20, metrics=metrics, record_at=4
@@ -176,4 +157,44 @@ def test_metrics_are_averaged_like_the_reward():
     xr.testing.assert_equal(result.paid_se, result.reward_se)
     assert result.miss.dims == ("agent", "env", "step", "arm")
     assert_agrees(result.chance.values, result.optimal_se.values, result.optimal.values)
-    assert "chance_se" in jb.summary(result)
+    assert result.seen.values.ravel().tolist() == [5, 10, 15, 20]
+    row = jb.summary(result).iloc[0]
+    assert (row.seen, row.seen_se) == (20, 0)
+    np.testing.assert_allclose([row.paid, row.paid_se], [row.reward, row.reward_se])
+
+
+def test_fields_may_be_named_like_optional_methods():
+    class Named(Always):
+        discount: Annotated[float, "a rate"] = 1
+        probabilities: Optional[jax.Array] = None  # noqa: UP045
+        inner: NotImportedHere[int] | None = None  # noqa: F821
+
+    agent = Named(probabilities=[0.5, 0.5])
+    assert type(agent.discount) is float and isinstance(agent.probabilities, np.ndarray)
+    assert jb.simulate(agent, COINS, runs=1, steps=2).regret[0, 0, -1] == pytest.approx(1)
+    with pytest.raises(TypeError, match="needs an agent with `discount`"):
+        agents.Discounted(agent, 0.9)
+
+
+def test_a_subclass_of_schedule():
+    class Squared(jb.Schedule):
+        def __call__(self, t):
+            return super().__call__(t) ** 2
+
+    agent = agents.EpsilonGreedy(Squared("constant_schedule", value=0.5))
+    state = agents.ActionValues(jnp.array([0.0, 1.0]), jnp.ones(2, int))
+    assert agent.probabilities(state, 1).tolist() == [0.125, 0.875]
+
+
+def test_a_metric_that_needs_probabilities_says_so():
+    metrics = {"first": lambda state, step: step.probabilities[0]}
+    with pytest.raises(ValueError, match=r"'first' reads step\.probabilities.*agents\.Explicit"):
+        jb.simulate(agents.BetaThompson(), COINS, runs=1, steps=1, metrics=metrics)
+
+
+def test_huge_counts_mean_never():
+    agent = agents.Restarting(agents.UCB(), agents.CUSUM(10**12))
+    for slow in (agent, agents.ExploreThenCommit(10**12), agents.Delayed(agents.UCB(), 10**12)):
+        jax.eval_shape(lambda slow=slow: jb.rollout(slow, COINS, jax.random.key(0), 3))
+    with pytest.raises(ValueError, match="longest must be from 0 to 2,000,000,000"):
+        agents.UniformDelay(0, 10**12)

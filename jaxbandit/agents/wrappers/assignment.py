@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit.agents.bayes.quadrature import chance_of_being_best
-from jaxbandit.agents.wrappers.base import Wrapper, inner_has
-from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.agents.wrappers.base import Wrapper
+from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
-from jaxbandit.sampling import uniform_index
+from jaxbandit.sampling import categorical, uniform_index
 
 
 class Opening(NamedTuple):
@@ -19,7 +19,7 @@ class Opening(NamedTuple):
     even: Array  # the uniform distribution
 
 
-class BurnIn(Wrapper):
+class BurnIn(Wrapper[Opening]):
     """Assign the first `pulls` steps uniformly at random. The agent learns from them too."""
 
     pulls: int
@@ -33,18 +33,18 @@ class BurnIn(Wrapper):
     def view(self, state: Opening, t: Any) -> tuple[Any, Any]:
         return state.inner, t
 
-    def _opening(self, t: Array) -> Array:
+    def _opening(self, t: Scalar) -> Array:
         return t <= min(self.pulls, 2**31 - 1)
 
-    def choose(self, key: Array, state: Opening, t: Array) -> Array:
-        chosen = jnp.asarray(super().choose(key, state, t), jnp.int32)
+    def select(self, key: Array, state: Opening, t: Scalar) -> Array:
+        chosen = jnp.asarray(super().select(key, state, t), jnp.int32)
         arm_key = jax.random.fold_in(key, 2**31 + 1)
         return lax.cond(
             self._opening(t), lambda: uniform_index(arm_key, len(state.even)), lambda: chosen
         )
 
-    def adjusted(self, probabilities: Array, state: Opening, t: Array) -> Array:
-        return jnp.where(self._opening(t), state.even, probabilities)
+    def probabilities(self, state: Opening, t: Scalar) -> Array:
+        return jnp.where(self._opening(t), state.even, super().probabilities(state, t))
 
     def update(self, state: Opening, pull: Pull) -> Opening:
         return state._replace(inner=self.agent.update(state.inner, pull))
@@ -52,7 +52,7 @@ class BurnIn(Wrapper):
 
 def _with_probabilities(agent: Agent) -> Agent:
     """The agent, with Explicit placed innermost, so that a batch needs only one quadrature."""
-    if hasattr(agent, "probabilities") or hasattr(agent, "posterior"):
+    if agent.offers("probabilities") or agent.offers("posterior"):
         return agent
     if isinstance(agent, Wrapper):
         return agent.around(Explicit(agent.agent))
@@ -68,9 +68,8 @@ class _Reassigning(Wrapper):
         if isinstance(self.agent, Agent):
             _with_probabilities(self.agent)
 
-    @property
-    def samples_probabilities(self) -> bool:
-        return True
+    def offers(self, method: str) -> bool:
+        return method == "probabilities" or super().offers(method)
 
     @abc.abstractmethod
     def reassign(self, probabilities: Array) -> Array: ...
@@ -78,23 +77,21 @@ class _Reassigning(Wrapper):
     def init(self, arms: int, horizon: int) -> Any:
         return _with_probabilities(self.agent).init(arms, horizon)
 
-    def view(self, state: Any, t: Any) -> tuple[Any, Any]:
-        return state, t
+    def select(self, key: Array, state: Any, t: Scalar) -> Array:
+        return categorical(key, self.probabilities(state, t))
 
-    def probabilities(self, state: Any, t: Array) -> Array:
-        agent = _with_probabilities(self.agent)
-        if hasattr(agent, "probabilities"):
+    def probabilities(self, state: Any, t: Scalar) -> Array:
+        agent: Any = _with_probabilities(self.agent)
+        if agent.offers("probabilities"):
             return self.reassign(agent.probabilities(state, t))
         return self.reassign(chance_of_being_best(agent.posterior(state)))
 
     def update(self, state: Any, pull: Pull) -> Any:
         return _with_probabilities(self.agent).update(state, pull)
 
-    @inner_has("discount")
     def discount(self, state: Any, factors: Array) -> Any:
         return self.agent.discount(state, factors)
 
-    @inner_has("remove")
     def remove(self, state: Any, pull: Pull) -> Any:
         return self.agent.remove(state, pull)
 

@@ -1,79 +1,72 @@
 """What wrappers share."""
 
-import abc
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.core.agent import Agent, Pull, offered_if
-from jaxbandit.sampling import categorical
-from jaxbandit.support import Support
+from jaxbandit.core.agent import Agent, Pull, Scalar, State
 
 _SMALL_STATE = 64  # numbers; below this, choosing between two states beats branching
 
 
-def inner_has(method: str) -> offered_if:
-    return offered_if(lambda wrapper: hasattr(wrapper.agent, method))
+class Wrapper(Agent[State]):
+    """An agent that decides through another, `agent`.
 
-
-class Wrapper(Agent):
-    """An agent that decides through another. `view` says what that one gets to see."""
+    By default the state is that agent's, and everything is passed on. A wrapper with a state of
+    its own overrides `init`, `update` and `view`. One that changes which arm is drawn overrides
+    both `select` and `probabilities`.
+    """
 
     agent: Agent
 
     def __check_init__(self) -> None:
-        if not isinstance(self.agent, Agent):
-            raise TypeError(f"{type(self).__name__}.agent must be an agent, got {self.agent!r}.")
+        self.require_kind("agent", Agent, "an agent")
 
-    @property
-    def accepts(self) -> Support:
-        return self.agent.accepts
+    def init(self, arms: int, horizon: int) -> State:
+        return self.agent.init(arms, horizon)
 
-    @property
-    def instead(self) -> str:
-        return self.agent.instead
+    def view(self, state: State, t: Scalar) -> tuple[Any, Scalar]:
+        """The state and the step with which the inner agent decides."""
+        return state, t
 
-    @property
-    def samples_probabilities(self) -> bool:
-        return getattr(self.agent, "samples_probabilities", False)
+    def select(self, key: Array, state: State, t: Scalar) -> Scalar:
+        return self.agent.select(key, *self.view(state, t))
 
-    @property
-    def symmetric(self) -> bool:
-        return self.agent.symmetric
+    def update(self, state: State, pull: Pull) -> State:
+        return self.agent.update(state, pull)
+
+    def probabilities(self, state: State, t: Scalar) -> Array:
+        return self.agent.probabilities(*self.view(state, t))
+
+    def recommend(self, key: Array, state: State) -> Array:
+        return self.agent.recommend(key, self.view(state, 1)[0])
+
+    def offers(self, method: str) -> bool:
+        """What both this class and the inner agent have."""
+        return super().offers(method) and self.agent.offers(method)
 
     def validate(self, arms: int, horizon: int) -> None:
         self.agent.validate(arms, horizon)
 
-    @abc.abstractmethod
-    def view(self, state: Any, t: Any) -> tuple[Any, Any]:
-        """The inner agent's state and step."""
+    @property
+    def accepts(self) -> Any:
+        return self.agent.accepts
 
-    def select(self, key: Array, state: Any, t: Array) -> Array:
-        if self.samples_probabilities:
-            return categorical(key, self.probabilities(state, t))
-        return self.choose(key, state, t)
+    @property
+    def instead(self) -> Any:
+        return self.agent.instead
 
-    def choose(self, key: Array, state: Any, t: Array) -> Array:
-        """`select`, where the inner agent has a way of drawing of its own."""
-        return self.agent.select(key, *self.view(state, t))
-
-    @inner_has("probabilities")
-    def probabilities(self, state: Any, t: Array) -> Array:
-        return self.adjusted(self.agent.probabilities(*self.view(state, t)), state, t)
-
-    def adjusted(self, probabilities: Array, state: Any, t: Array) -> Array:
-        return probabilities
-
-    @inner_has("recommend")
-    def recommend(self, key: Array, state: Any) -> Array:
-        return self.agent.recommend(key, self.view(state, 1)[0])
+    @property
+    def symmetric(self) -> Any:
+        return self.agent.symmetric
 
     def around(self, agent: Agent) -> "Wrapper":
-        return dataclasses.replace(self, agent=agent)  # type: ignore[call-arg]
+        """The same wrapper around another agent."""
+        return dataclasses.replace(self, agent=agent)
 
 
 def promoted(state: Any, change: Callable[[Any], Any]) -> Any:
@@ -91,38 +84,3 @@ def when(condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
     if sum(jnp.size(leaf) for leaf in jax.tree.leaves(state)) > _SMALL_STATE:
         return lax.cond(condition, change, lambda same: same, promoted(state, change))
     return jax.tree.map(lambda new, old: jnp.where(condition, new, old), change(state), state)
-
-
-class PullQueue(NamedTuple):
-    """The latest pulls, in a ring. Unused places hold a harmless pull."""
-
-    pulls: Pull
-    pushed: Array
-
-    @classmethod
-    def empty(cls, size: int) -> "PullQueue":
-        whole = jnp.zeros(size, jnp.int32)
-        return cls(Pull(whole, jnp.zeros(size), whole + 1, None, jnp.ones(size)), jnp.int32(0))
-
-    @property
-    def size(self) -> int:
-        return len(self.pulls.arm)
-
-    @property
-    def next_place(self) -> Array:
-        return lax.rem(self.pushed, jnp.int32(self.size))
-
-    def read(self, place: Array, like: Pull) -> Pull:
-        """A stored pull, with the present one's key, and without the fields that it lacks."""
-        stored = jax.tree.map(lambda column: column[place], self.pulls)
-        lacking = {name: None for name, value in like._asdict().items() if value is None}
-        t = None if like.t is None else stored.t.astype(int)
-        return stored._replace(**{**lacking, "key": like.key, "t": t})
-
-    def push(self, pull: Pull) -> "PullQueue":
-        def write(column: Any, value: Any) -> Any:
-            if column is None or value is None:
-                return column
-            return column.at[self.next_place].set(jnp.asarray(value).astype(column.dtype))
-
-        return PullQueue(Pull(*map(write, self.pulls, pull)), self.pushed + 1)

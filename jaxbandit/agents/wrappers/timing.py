@@ -8,21 +8,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.agents.wrappers.base import PullQueue, Wrapper, inner_has, promoted, when
-from jaxbandit.core.agent import Agent, Pull
-from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE
+from jaxbandit.agents.wrappers.base import Wrapper, promoted, when
+from jaxbandit.agents.wrappers.queue import PullQueue
+from jaxbandit.core.agent import Agent, Pull, Scalar
+from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, STEPS
 from jaxbandit.core.spec import Spec
-from jaxbandit.sampling import uniform, uniform_index
+from jaxbandit.sampling import categorical, uniform, uniform_index
 
 
 class Batch(NamedTuple):
     inner: Any  # as at the end of the last batch
-    probabilities: Array | None  # for this batch, if the agent draws from them
+    probabilities: Array | None  # for this batch, if the agent states them
     learning: Any  # with this batch's pulls so far
     seen: Array
 
 
-class Batched(Wrapper):
+class Batched(Wrapper[Batch]):
     """The agent learns only after every `size` pulls, but still randomises each one.
 
     Within a batch its state is frozen, and its t is one more than the pulls it has learned from.
@@ -34,11 +35,9 @@ class Batched(Wrapper):
         self.require(size=AT_LEAST_ONE)
 
     def _frozen_probabilities(self, inner: Any, t: Any) -> Array | None:
-        return (
-            self.agent.probabilities(inner, jnp.asarray(t, int))
-            if self.samples_probabilities
-            else None
-        )
+        if self.size == 1 or not self.offers("probabilities"):
+            return None
+        return self.agent.probabilities(inner, jnp.asarray(t, int))
 
     def init(self, arms: int, horizon: int) -> Batch:
         inner = jax.tree.map(jnp.asarray, self.agent.init(arms, horizon))
@@ -50,11 +49,15 @@ class Batched(Wrapper):
     def _into_batch(self, seen: Array) -> Array:
         return lax.rem(seen, jnp.int32(min(self.size, 2**31 - 1)))
 
-    @inner_has("probabilities")
-    def probabilities(self, state: Batch, t: Array) -> Array:
-        if state.probabilities is not None:
-            return state.probabilities
-        return self.agent.probabilities(*self.view(state, t))
+    def select(self, key: Array, state: Batch, t: Scalar) -> Array:
+        if state.probabilities is None:
+            return super().select(key, state, t)
+        return categorical(key, state.probabilities)
+
+    def probabilities(self, state: Batch, t: Scalar) -> Array:
+        if state.probabilities is None:
+            return super().probabilities(state, t)
+        return state.probabilities
 
     def update(self, state: Batch, pull: Pull) -> Batch:
         learning, seen = self.agent.update(state.learning, pull), state.seen + 1
@@ -82,7 +85,7 @@ class UniformDelay(Delay):
     longest: int
 
     def __check_init__(self) -> None:
-        self.require(shortest=NON_NEGATIVE)
+        self.require(shortest=STEPS, longest=STEPS)
         self.require_order("shortest", "longest", strict=False)
 
     def sample(self, key: Array) -> Array:
@@ -96,7 +99,7 @@ class GeometricDelay(Delay):
     longest: int
 
     def __check_init__(self) -> None:
-        self.require(mean=POSITIVE, longest=NON_NEGATIVE)
+        self.require(mean=POSITIVE, longest=STEPS)
 
     def sample(self, key: Array) -> Array:
         steps = jnp.floor(-jnp.log(uniform(key)) / jnp.log1p(1 / self.mean))
@@ -109,7 +112,7 @@ class Pending(NamedTuple):
     due: Array | None  # for random delays, when each queued pull arrives; -1 once it has
 
 
-class Delayed(Wrapper):
+class Delayed(Wrapper[Pending]):
     """The reward of step t reaches the agent after step t + `steps`.
 
     `steps` is a whole number, or a `UniformDelay` or `GeometricDelay` drawn for each pull.
@@ -119,11 +122,6 @@ class Delayed(Wrapper):
     steps: int | Delay
 
     def __check_init__(self) -> None:
-        if isinstance(self.steps, bool) or not isinstance(self.steps, int | Delay):
-            raise TypeError(
-                f"Delayed.steps must be a whole number, a UniformDelay or a GeometricDelay, "
-                f"got {self.steps!r}."
-            )
         self.require(steps=NON_NEGATIVE)
 
     def init(self, arms: int, horizon: int) -> Pending:
@@ -153,7 +151,8 @@ class Delayed(Wrapper):
             raise ValueError("A random delay needs a key: pass Pull(arm, reward, key=key).")
         now, newest = queue.pushed, queue.next_place
         delay_key, arrival_key = jax.random.split(pull.key)
-        due = due.at[newest].set(now + self.steps.sample(delay_key))  # type: ignore[union-attr]
+        delay = self.steps.sample(delay_key)  # type: ignore[union-attr]
+        due = due.at[newest].set(jnp.where(delay < queue.size, now + delay, -1))  # or too late
         queue, places = queue.push(pull), jnp.arange(queue.size, dtype=jnp.int32)
         age = (newest - places) % queue.size
 

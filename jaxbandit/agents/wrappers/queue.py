@@ -1,0 +1,44 @@
+"""Pulls kept for later."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxbandit.core.agent import Pull
+
+
+class PullQueue(NamedTuple):
+    """The latest pulls, in a ring. Unused places hold a harmless pull."""
+
+    pulls: Pull
+    pushed: Array
+
+    @classmethod
+    def empty(cls, size: int) -> "PullQueue":
+        whole = jnp.zeros(size, jnp.int32)
+        return cls(Pull(whole, jnp.zeros(size), whole + 1, None, jnp.ones(size)), jnp.int32(0))
+
+    @property
+    def size(self) -> int:
+        return len(self.pulls.arm)
+
+    @property
+    def next_place(self) -> Array:
+        return lax.rem(self.pushed, jnp.int32(self.size))
+
+    def read(self, place: Array, like: Pull) -> Pull:
+        """A stored pull, with the present one's key, and without the fields that it lacks."""
+        stored = jax.tree.map(lambda column: column[place], self.pulls)
+        lacking = {name: None for name, value in like._asdict().items() if value is None}
+        t = None if like.t is None else stored.t.astype(int)
+        return stored._replace(**{**lacking, "key": like.key, "t": t})
+
+    def push(self, pull: Pull) -> "PullQueue":
+        def write(column: Any, value: Any) -> Any:
+            if column is None or value is None:
+                return column
+            return column.at[self.next_place].set(jnp.asarray(value).astype(column.dtype))
+
+        return PullQueue(Pull(*map(write, self.pulls, pull)), self.pushed + 1)
