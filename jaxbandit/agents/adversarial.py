@@ -7,14 +7,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.base import PolicyAgent
-from jaxbandit.core.agent import Pull
+from jaxbandit.core.agent import Pull, State
 from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION, NON_NEGATIVE, POSITIVE
 from jaxbandit.sampling.special import softmax
 from jaxbandit.support import UNIT, Support
 
 
-class _ImportanceWeighted(PolicyAgent):
-    instead: ClassVar[str] = "GradientBandit or Softmax"
+class _ImportanceWeighted(PolicyAgent[State]):
+    float32_steps: ClassVar[int] = 2**16  # then a step's gain is lost in a large log weight
+    instead = "GradientBandit or Softmax"
 
     @property
     def accepts(self) -> Support:
@@ -42,7 +43,7 @@ class Exp3State(NamedTuple):
     gamma: Array
 
 
-class Exp3(_ImportanceWeighted):
+class Exp3(_ImportanceWeighted[Exp3State]):
     """Draw from (1 - γ) w / Σw + γ / k, and multiply the pulled arm's w by exp(γ r / (k p)).
 
     Auer, Cesa-Bianchi, Freund and Schapire (2002). None is their corollary 3.2:
@@ -67,12 +68,12 @@ class Exp3(_ImportanceWeighted):
 
 
 class Exp3SState(NamedTuple):
-    weight: Array  # sums to 1
+    log_weight: Array
     gamma: Array
     alpha: Array
 
 
-class Exp3S(_ImportanceWeighted):
+class Exp3S(_ImportanceWeighted[Exp3SState]):
     """Exp3 in which each step also gives every arm e α / k of the total weight.
 
     Auer, Cesa-Bianchi, Freund and Schapire (2002). None is their corollary 8.3, for a best arm
@@ -90,19 +91,22 @@ class Exp3S(_ImportanceWeighted):
     def init(self, arms: int, horizon: int) -> Exp3SState:
         hardness = self.segments * math.log(arms * horizon) + math.e
         tuned = jnp.minimum(1, jnp.sqrt(arms * hardness / ((math.e - 1) * horizon)))
-        weight = jnp.full(arms, 1 / arms, float)
-        return Exp3SState(weight, _given_or(self.gamma, tuned), _given_or(self.alpha, 1 / horizon))
+        return Exp3SState(
+            jnp.zeros(arms), _given_or(self.gamma, tuned), _given_or(self.alpha, 1 / horizon)
+        )
 
     def probabilities(self, state: Exp3SState, t: Any) -> Array:
-        return (1 - state.gamma) * state.weight + state.gamma / len(state.weight)
+        return (1 - state.gamma) * softmax(state.log_weight) + state.gamma / len(state.log_weight)
 
     def update(self, state: Exp3SState, pull: Pull) -> Exp3SState:
-        arms = len(state.weight)
+        arms = len(state.log_weight)
         gain = state.gamma * pull.reward / (arms * self.chance(state, pull))
         # Only a wrapper's small chance can push the gain past 1, let alone to the cap.
-        grown = state.weight.at[pull.arm].multiply(jnp.exp(jnp.minimum(gain, 80)))
-        weight = grown + math.e * state.alpha / arms
-        return state._replace(weight=weight / weight.sum())
+        grown = softmax(state.log_weight).at[pull.arm].multiply(jnp.exp(jnp.minimum(gain, 80)))
+        shared = jnp.log(grown + math.e * state.alpha / arms)
+        # With nothing shared, a weight can fall below the smallest float and rise again.
+        unshared = _raised(state.log_weight, pull.arm, gain)
+        return state._replace(log_weight=jnp.where(state.alpha > 0, shared, unshared))
 
 
 class Exp3IXState(NamedTuple):
@@ -111,7 +115,7 @@ class Exp3IXState(NamedTuple):
     gamma: Array
 
 
-class Exp3IX(_ImportanceWeighted):
+class Exp3IX(_ImportanceWeighted[Exp3IXState]):
     """Draw from w / Σw, and multiply the pulled arm's w by exp(-η (1 - r) / (p + γ)).
 
     Neu (2015). None is his theorem 1: η = √(2 ln k / (k T)) and γ = η / 2.
@@ -140,7 +144,7 @@ class Losses(NamedTuple):
     steps: Array
 
 
-class TsallisINF(_ImportanceWeighted):
+class TsallisINF(_ImportanceWeighted[Losses]):
     """Draw from w = 4 / (η (L - x))², where η = c / √t and x makes the weights sum to 1.
 
     L sums the estimated losses (1 - r) / p. Zimmert and Seldin (2021), with α = ½. With

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxbandit.core.checks import one_of
 from jaxbandit.sampling.special import log_remainder
@@ -42,7 +43,7 @@ def _poisson_start(p: Array, budget: Array) -> Array:
 
 
 def _poisson_bound(p: Array, budget: Array) -> Array:
-    p = jnp.maximum(p, 0)
+    p, budget = jnp.maximum(p, 0), jnp.minimum(budget, _MOST_BUDGET)
     q = _poisson_start(p, budget)
     for _ in _rounds(q, 3):
         unit = jnp.maximum(q, _TINY)
@@ -50,13 +51,26 @@ def _poisson_bound(p: Array, budget: Array) -> Array:
     return jnp.maximum(q, p)
 
 
+def _far(p: Array, budget: Array) -> tuple[Array, Array]:
+    """1 - q for the Bernoulli bound q, and its exponent: exact as q nears 1, and else too small."""
+    exponent = (p * jnp.log(jnp.maximum(p, _TINY)) - budget) / jnp.maximum(1 - p, _TINY)
+    return (1 - p) * jnp.exp(exponent), exponent
+
+
+def nearness_to_one(p: Array, budget: Array) -> Array:
+    """A number above 1 that orders the Bernoulli bounds which round to 1."""
+    gap, exponent = _far(p, budget)
+    # A float's bits rise with it. Where the gap underflows, its exponent is all that matters.
+    bits = lax.bitcast_convert_type(gap, np.dtype(f"int{8 * gap.dtype.itemsize}"))
+    by_bits = (jnp.iinfo(bits.dtype).max - bits).astype(gap.dtype)
+    return jnp.where(gap > 0, by_bits, jnp.where(p < 1, jnp.minimum(-1e20 * exponent, 1e37), 2e37))
+
+
 def _bernoulli_bound(p: Array, budget: Array) -> Array:
-    p = jnp.clip(p, 0, 1)
+    far = 1 - _far(p, budget)[0]
+    p, budget = jnp.clip(p, 0, 1), jnp.minimum(budget, _MOST_BUDGET)
     # Three upper bounds on the root: tight for a small mean, a small budget and a large budget.
     variance = jnp.where(p < 0.5, 0.25, p * (1 - p))
-    far = 1 - (1 - p) * jnp.exp(
-        (p * jnp.log(jnp.maximum(p, _TINY)) - budget) / jnp.maximum(1 - p, _TINY)
-    )
     q = jnp.minimum(
         jnp.minimum(_poisson_start(p, budget), p + jnp.sqrt(2 * variance * budget)), far
     )
@@ -68,6 +82,7 @@ def _bernoulli_bound(p: Array, budget: Array) -> Array:
 
 def _exponential_bound(p: Array, budget: Array) -> Array:
     """p eˣ, where e⁻ˣ - 1 + x is the budget."""
+    budget = jnp.minimum(budget, _MOST_BUDGET)
     x = jnp.minimum(budget + 1, budget + jnp.sqrt(2 * budget))
     for _ in _rounds(x, 3):
         fall = jnp.expm1(-x)
@@ -106,5 +121,5 @@ def kl_upper_bound(family: str, mean: Any, budget: Any, sd: Any = 1.0) -> Array:
     >>> round(float(kl_upper_bound("bernoulli", 0.1, 0.2)), 5)
     0.37839
     """
-    mean, budget = jnp.asarray(mean, float), jnp.minimum(jnp.asarray(budget, float), _MOST_BUDGET)
+    mean, budget = jnp.asarray(mean, float), jnp.asarray(budget, float)
     return FAMILIES[family].bound(mean, budget * sd**2 if family == "gaussian" else budget)

@@ -1,11 +1,11 @@
-from typing import ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, observe
 from jaxbandit.agents.base import IndexAgent
-from jaxbandit.core.agent import Pull
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, OPEN_FRACTION, POSITIVE
 from jaxbandit.sampling import random_argmax
 from jaxbandit.support import REAL, UNIT, Support
@@ -14,10 +14,12 @@ from jaxbandit.support import REAL, UNIT, Support
 class Survivors(NamedTuple):
     value: Array
     count: Array  # type: ignore[assignment]
+    total: Any
+    tail: Any
     active: Array
 
 
-class SuccessiveElimination(IndexAgent):
+class SuccessiveElimination(IndexAgent[Survivors]):
     """Pull the remaining arms in rounds; after round n, drop those 2α or more below the best.
 
     α = √(ln(c k n² / δ) / n) for rewards in [0, 1], and the best arm survives with probability
@@ -29,7 +31,7 @@ class SuccessiveElimination(IndexAgent):
     c: float = 5.0
     sd: float | None = None
 
-    instead: ClassVar[str] = "giving the rewards' sd, as in sd=1"
+    instead = "giving the rewards' sd, as in sd=1"
 
     def __check_init__(self) -> None:
         self.require(delta=OPEN_FRACTION, c=AT_LEAST_ONE, sd=POSITIVE)
@@ -41,7 +43,7 @@ class SuccessiveElimination(IndexAgent):
     def init(self, arms: int, horizon: int) -> Survivors:
         return Survivors(*ActionValues.start(arms), jnp.ones(arms, bool))
 
-    def index(self, state: Survivors, t: Array) -> Array:
+    def index(self, state: Survivors, t: Scalar) -> Array:
         return jnp.where(state.active, -state.count, jnp.iinfo(jnp.int32).min)
 
     def update(self, state: Survivors, pull: Pull) -> Survivors:

@@ -4,9 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.action_values import ActionValues, averages, observe
+from jaxbandit.agents.action_values import ActionValues, SteppingAgent, observe
 from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
-from jaxbandit.core.agent import Agent, Pull, offered_if
+from jaxbandit.agents.tails import Tail, break_ties
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import FINITE, FRACTION, PROBABILITY
 from jaxbandit.sampling import bernoulli, best_arms, random_argmax
 
@@ -14,10 +15,12 @@ from jaxbandit.sampling import bernoulli, best_arms, random_argmax
 class TracedValues(NamedTuple):
     value: Array
     count: Array  # type: ignore[assignment]
+    total: Any
+    tail: Tail | None
     trace: Array  # ō, the total weight that rewards have had
 
 
-class EpsilonGreedy(Agent):
+class EpsilonGreedy(SteppingAgent):
     """With probability ε pull any of the arms, and otherwise the one with the largest Q.
 
     Q starts at `initial_value` and moves by step (r - Q); a step of None is 1/N, the sample
@@ -39,17 +42,19 @@ class EpsilonGreedy(Agent):
         require_schedules(self, horizon, epsilon=PROBABILITY, step_size=PROBABILITY)
 
     def init(self, arms: int, horizon: int) -> Any:
-        values = ActionValues.start(arms, self.initial_value)
+        values = ActionValues.start(arms, self.initial_value, self.step_size is None, greedy=True)
         return TracedValues(*values, jnp.zeros(arms)) if self.unbiased else values
 
-    def select(self, key: Array, state: Any, t: Array) -> Array:
+    def select(self, key: Array, state: Any, t: Scalar) -> Array:
         explore_key, tie_key = jax.random.split(key)
         explore = bernoulli(explore_key, at_step(self.epsilon, t))
-        return random_argmax(tie_key, state.value, among_all=explore)
+        return random_argmax(tie_key, break_ties(state.value, state.tail), among_all=explore)
 
-    def probabilities(self, state: Any, t: Array) -> Array:
-        epsilon = at_step(self.epsilon, t)
-        return epsilon / len(state.value) + (1 - epsilon) * best_arms(state.value)
+    def probabilities(self, state: Any, t: Scalar) -> Array:
+        epsilon = jnp.clip(at_step(self.epsilon, t), 0, 1)
+        return epsilon / len(state.value) + (1 - epsilon) * best_arms(
+            break_ties(state.value, state.tail)
+        )
 
     def update(self, state: Any, pull: Pull) -> Any:
         step = at_step(self.step_size, state.count.sum() + 1 if pull.t is None else pull.t)
@@ -59,10 +64,8 @@ class EpsilonGreedy(Agent):
         state = observe(state, pull, step / jnp.where(trace > 0, trace, 1))
         return state._replace(trace=state.trace.at[pull.arm].set(trace))
 
-    @offered_if(averages)
     def discount(self, state: ActionValues, factors: Array) -> ActionValues:
         return state.discount(factors, self.initial_value)
 
-    @offered_if(averages)
     def remove(self, state: ActionValues, pull: Pull) -> ActionValues:
         return state.remove(pull, self.initial_value)

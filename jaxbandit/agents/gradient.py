@@ -1,15 +1,18 @@
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from jaxbandit.agents.base import PolicyAgent
 from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
-from jaxbandit.core.agent import Pull
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.sampling.special import softmax
+from jaxbandit.vectorize.program import is_key
 
 
 class Preferences(NamedTuple):
@@ -19,7 +22,18 @@ class Preferences(NamedTuple):
     optimizer: Any
 
 
-class GradientBandit(PolicyAgent):
+def _rekeyed(memory: Any, key: Array | None) -> Any:
+    """An optimiser that adds noise starts every run from one key, so mix in this pull's."""
+
+    def mixed(leaf: Any) -> Any:
+        if key is None or not is_key(leaf):
+            return leaf
+        return functools.reduce(jax.random.fold_in, jax.random.bits(key, (2,), jnp.uint32), leaf)
+
+    return jax.tree.map(mixed, memory)
+
+
+class GradientBandit(PolicyAgent[Preferences]):
     """Draw from π = softmax H, and let H ascend (r - r̄)(1ₐ - π).
 
     r̄ is the mean of all rewards, this one included, or 0 without a baseline. When a wrapper drew
@@ -42,7 +56,7 @@ class GradientBandit(PolicyAgent):
         optimizer = self.optimizer(at_step(self.step_size, 1)).init(preference)
         return Preferences(preference, jnp.zeros(()), jnp.zeros((), jnp.int32), optimizer)
 
-    def probabilities(self, state: Preferences, t: Array) -> Array:
+    def probabilities(self, state: Preferences, t: Scalar) -> Array:
         return softmax(state.preference)
 
     def update(self, state: Preferences, pull: Pull) -> Preferences:
@@ -56,5 +70,7 @@ class GradientBandit(PolicyAgent):
         # Optax descends, so it gets the gradient's negative.
         descent = advantage * (policy - (jnp.arange(len(policy)) == pull.arm))
         optimizer = self.optimizer(at_step(self.step_size, t))
-        change, memory = optimizer.update(descent, state.optimizer, state.preference)
+        change, memory = optimizer.update(
+            descent, _rekeyed(state.optimizer, pull.key), state.preference
+        )
         return Preferences(state.preference + change, mean_reward, count, memory)

@@ -1,22 +1,27 @@
 """Agents that reach the Lai-Robbins bound for a family of rewards."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, AveragingAgent, unpulled_first
 from jaxbandit.agents.base import IndexAgent
-from jaxbandit.agents.divergences import FAMILIES, FAMILY_NAMES, divergence, kl_upper_bound
+from jaxbandit.agents.divergences import (
+    FAMILIES,
+    FAMILY_NAMES,
+    divergence,
+    kl_upper_bound,
+    nearness_to_one,
+)
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.support import Support
 
 
-class _OfFamily(IndexAgent, AveragingAgent):
+class _OfFamily(IndexAgent[ActionValues], AveragingAgent[ActionValues]):
     family: str = "bernoulli"
     sd: float = 1.0
 
-    instead: ClassVar[str] = "family='gaussian'"
+    instead = "family='gaussian'"
 
     def __check_init__(self) -> None:
         self.require(family=FAMILY_NAMES, sd=POSITIVE)
@@ -38,10 +43,21 @@ class KLUCB(_OfFamily):
     def __check_init__(self) -> None:
         self.require(c=NON_NEGATIVE)
 
-    def index(self, state: ActionValues, t: Array) -> Array:
-        budget = jnp.log(t) + self.c * jnp.log(jnp.maximum(jnp.log(t), 1))
-        bound = kl_upper_bound(self.family, state.value, budget / state.count, self.sd)
+    def _budget(self, state: ActionValues, t: Scalar) -> Array:
+        level = jnp.log(t) + self.c * jnp.log(jnp.maximum(jnp.log(t), 1))
+        return level / state.count
+
+    def index(self, state: ActionValues, t: Scalar) -> Array:
+        bound = kl_upper_bound(self.family, state.value, self._budget(state, t), self.sd)
         return unpulled_first(state.count, bound)
+
+    def ranking(self, state: ActionValues, t: Scalar) -> Array:
+        index = self.index(state, t)
+        if self.family != "bernoulli":
+            return index
+        rounds_to_one = (index > 1 - 16 * jnp.finfo(index.dtype).eps) & (state.count > 0)
+        nearness = nearness_to_one(state.value, self._budget(state, t))
+        return jnp.where(rounds_to_one, nearness, index)
 
 
 class IMED(_OfFamily):
@@ -50,10 +66,12 @@ class IMED(_OfFamily):
     Honda and Takemura (2015), with the divergence of a family, as in `KLUCB`.
     """
 
-    def index(self, state: ActionValues, t: Array) -> Array:
+    def index(self, state: ActionValues, t: Scalar) -> Array:
         best = jnp.where(state.count > 0, state.value, -jnp.inf).max()
         apart = jnp.where(
             state.value < best, divergence(self.family, state.value, best, self.sd), 0
         )
+        if self.family == "bernoulli":  # an arm that has failed cannot have a mean of 1
+            apart = jnp.where((best == 1) & (state.value < 1), jnp.inf, apart)
         count = state.count.astype(float)
         return unpulled_first(count, -(count * apart + jnp.log(count)))

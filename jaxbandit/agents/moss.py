@@ -1,4 +1,4 @@
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -6,17 +6,19 @@ from jax import Array
 from jaxbandit.agents import action_values
 from jaxbandit.agents.action_values import ActionValues, unpulled_first
 from jaxbandit.agents.base import IndexAgent
-from jaxbandit.core.agent import Pull, offered_if
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE
 
 
 class HorizonValues(NamedTuple):
     value: Array
     count: Array  # type: ignore[assignment]
+    total: Any
+    tail: Any
     horizon: Array | None
 
 
-class MOSS(IndexAgent):
+class MOSS(IndexAgent[HorizonValues]):
     """Pull the largest Q + c √(ln⁺(T / (k N)) / N), for horizon T and k arms.
 
     c = 1 is Audibert and Bubeck (2009), for rewards in [0, 1]; for others use twice their sd.
@@ -34,7 +36,7 @@ class MOSS(IndexAgent):
             *ActionValues.start(arms), None if self.anytime else jnp.asarray(horizon, float)
         )
 
-    def index(self, state: HorizonValues, t: Array) -> Array:
+    def index(self, state: HorizonValues, t: Scalar) -> Array:
         share = (t if state.horizon is None else state.horizon) / len(state.value)
         bonus = jnp.sqrt(jnp.maximum(jnp.log(share / state.count), 0) / state.count)
         return unpulled_first(state.count, state.value + self.c * jnp.minimum(bonus, 1e30))
@@ -42,11 +44,12 @@ class MOSS(IndexAgent):
     def update(self, state: HorizonValues, pull: Pull) -> HorizonValues:
         return action_values.observe(state, pull)
 
-    # Wrappers shorten time through t, which the fixed-horizon index does not read.
-    @offered_if(lambda agent: agent.anytime)
+    def offers(self, method: str) -> bool:
+        """Forgetting shortens time through t, which the fixed-horizon index does not read."""
+        return super().offers(method) and (self.anytime or method not in ("discount", "remove"))
+
     def discount(self, state: HorizonValues, factors: Array) -> HorizonValues:
         return action_values.discount(state, factors)
 
-    @offered_if(lambda agent: agent.anytime)
     def remove(self, state: HorizonValues, pull: Pull) -> HorizonValues:
         return action_values.remove(state, pull)

@@ -14,6 +14,7 @@ from jax import Array
 from jaxbandit.core.checks import Range, is_traced, require
 from jaxbandit.core.spec import Spec
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.vectorize.program import dividing_exactly
 
 
 @functools.cache
@@ -100,7 +101,9 @@ class Schedule(Spec):
 
 def at_step(value: Any, t: Any) -> Any:
     """A parameter's value at step t, whether it is a schedule or a constant."""
-    return value(t) if isinstance(value, Schedule) else value
+    if not isinstance(value, Schedule):
+        return value
+    return jnp.asarray(dividing_exactly(lambda s, t: s(t), value, jnp.asarray(t)), float)
 
 
 def require_schedules(owner: Spec, horizon: int, **ranges: Range) -> None:
@@ -110,9 +113,11 @@ def require_schedules(owner: Spec, horizon: int, **ranges: Range) -> None:
             steps = np.concatenate([np.geomspace(1, horizon, 512), np.linspace(1, horizon, 1536)])
             with jax.enable_x64(True), jax.ensure_compile_time_eval():
                 values = _values(schedule, steps.round().astype(np.int64))
+            rounded = np.round(values, 12)  # 0.99 + 0.01 may come out above 1
+            values = np.where(allowed.holds(np.asarray(values)), values, rounded)
             require(f"The schedule for {type(owner).__name__}.{name}", values, allowed)
 
 
 @jax.jit
 def _values(schedule: Schedule, steps: Array) -> Array:
-    return jax.vmap(schedule)(steps)
+    return jax.vmap(lambda t: at_step(schedule, t))(steps)

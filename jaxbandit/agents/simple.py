@@ -9,29 +9,29 @@ from jax import Array
 from jaxbandit.agents.action_values import ActionValues, SteppingAgent, observe
 from jaxbandit.agents.base import IndexAgent, PolicyAgent
 from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
-from jaxbandit.core.agent import Agent, Pull
-from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION, POSITIVE
+from jaxbandit.core.agent import Agent, Pull, Scalar
+from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION, NON_NEGATIVE, POSITIVE
 from jaxbandit.sampling import random_argmax, uniform_index
 from jaxbandit.sampling.special import softmax
 
 
-class Uniform(Agent):
+class Uniform(Agent[Array]):
     """Pull an arm uniformly at random: the even split of an A/B test."""
 
     def init(self, arms: int, horizon: int) -> Array:
         return jnp.full(arms, 1 / arms, float)
 
-    def select(self, key: Array, state: Array, t: Array) -> Array:
+    def select(self, key: Array, state: Array, t: Scalar) -> Array:
         return uniform_index(key, len(state))
 
-    def probabilities(self, state: Array, t: Array) -> Array:
+    def probabilities(self, state: Array, t: Scalar) -> Array:
         return state
 
     def update(self, state: Array, pull: Pull) -> Array:
         return state
 
 
-class Softmax(PolicyAgent, SteppingAgent):
+class Softmax(PolicyAgent[ActionValues], SteppingAgent):
     """Boltzmann exploration: draw each arm in proportion to exp(Q / temperature).
 
     Sutton & Barto (1998), equation 2.2. A step of None makes Q the sample average.
@@ -44,20 +44,24 @@ class Softmax(PolicyAgent, SteppingAgent):
         self.require(temperature=POSITIVE, step_size=FRACTION)
 
     def validate(self, arms: int, horizon: int) -> None:
-        require_schedules(self, horizon, temperature=POSITIVE)
+        require_schedules(self, horizon, temperature=NON_NEGATIVE)
 
-    def probabilities(self, state: ActionValues, t: Array) -> Array:
-        return softmax((state.value - state.value.max()) / at_step(self.temperature, t))
+    def probabilities(self, state: ActionValues, t: Scalar) -> Array:
+        coldest = jnp.finfo(state.value.dtype).tiny  # a schedule may decay to nothing
+        temperature = jnp.maximum(at_step(self.temperature, t), coldest)
+        return softmax((state.value - state.value.max()) / temperature)
 
 
 class Commitment(NamedTuple):
     value: Array
     count: Array  # type: ignore[assignment]
+    total: Any
+    tail: Any
     pulls: Array  # how many of each arm to explore with
     chosen: Array  # -1 until it commits
 
 
-class ExploreThenCommit(IndexAgent):
+class ExploreThenCommit(IndexAgent[Commitment]):
     """Pull each arm `pulls` times, in rounds, then the best sample mean for ever.
 
     Lattimore & Szepesvári (2020), chapter 6. None is ⌈(T / k)^(2/3)⌉, which needs no gap.
@@ -70,7 +74,9 @@ class ExploreThenCommit(IndexAgent):
 
     def init(self, arms: int, horizon: int) -> Commitment:
         pulls = self.pulls or math.ceil((horizon / arms) ** (2 / 3) - 1e-9)
-        return Commitment(*ActionValues.start(arms), jnp.int32(pulls), jnp.int32(-1))
+        return Commitment(
+            *ActionValues.start(arms), jnp.int32(min(pulls, 2**31 - 1)), jnp.int32(-1)
+        )
 
     def index(self, state: Commitment, t: Any) -> Array:
         best = jnp.where(

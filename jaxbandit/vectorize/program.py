@@ -14,11 +14,12 @@ from jax.extend import core
 
 # The engine never differentiates, so custom derivative rules can go.
 _CALLS = {"jit", "closed_call", "call", "custom_jvp_call", "custom_vjp_call", "remat2", "remat"}
+_MAKES_MUTABLE = {"new_ref", "empty_ref"}
 OPAQUE = "opaque-"  # starts the fingerprint of a program that calls back into Python
 
 
 def is_key(array: Any) -> bool:
-    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return hasattr(array, "dtype") and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -106,6 +107,10 @@ class Program:
     def used(self) -> set[Var]:
         return {var for op in self.ops for var in op.inputs} | set(self.outputs)
 
+    @property
+    def has_mutable_arrays(self) -> bool:
+        return any(op.name in _MAKES_MUTABLE for op in self.walk())
+
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
             yield from op.walk()
@@ -145,6 +150,10 @@ def _constant(value: Any, aval: Any) -> Var:
     if not (var.is_key or isinstance(value, jax.core.Tracer)):
         var.value = np.asarray(value).astype(aval.dtype)  # the same in either 64-bit mode
     return var
+
+
+def _is_mutable(atom: Any) -> bool:
+    return isinstance(atom.aval, jax.ref.AbstractRef)
 
 
 def _keeps_type(eqn: Any) -> bool:
@@ -189,7 +198,8 @@ def _inline(jaxpr: Any, args: list[Var], ops: dict[Any, Op]) -> list[Var]:
             outputs = inputs
         else:
             outputs = [Var(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
-            op = Op(eqn.primitive, eqn.params, inputs, outputs, bool(eqn.effects))
+            acts = bool(eqn.effects) or any(map(_is_mutable, (*eqn.invars, *eqn.outvars)))
+            op = Op(eqn.primitive, eqn.params, inputs, outputs, acts)
             outputs = ops.setdefault(_identity(op), op).outputs
         known.update(zip(eqn.outvars, outputs, strict=True))
     return read(body.outvars)
@@ -238,3 +248,20 @@ def fingerprint(programs: Iterable[Program], *details: Any) -> str:
     for program in programs:
         write_program(program)
     return digest.hexdigest()
+
+
+def dividing_exactly(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function whose divisions by a constant must round correctly, so that n / n is 1.
+
+    XLA would multiply by the constant's inverse.
+    """
+    program, shapes = trace(function, *args)
+
+    def apply(op: Op, values: list[Any]) -> list[Any]:
+        if op.name == "div":  # a divisor that depends on x, though only where that is NaN
+            x, divisor = values
+            values = [x, jax.numpy.where(x == x, divisor, x)]
+        return op.bind(*values)
+
+    outputs = program.interpret(jax.tree.leaves(args), apply, lambda value: value)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)

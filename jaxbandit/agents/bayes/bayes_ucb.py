@@ -6,7 +6,7 @@ from jax import Array
 from jaxbandit.agents.base import IndexAgent
 from jaxbandit.agents.bayes.quadrature import upper_quantile
 from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent
-from jaxbandit.core.agent import Pull
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE
 from jaxbandit.support import Support
 
@@ -16,7 +16,7 @@ class Beliefs(NamedTuple):
     log_horizon: Array
 
 
-class BayesUCB(IndexAgent):
+class BayesUCB(IndexAgent[Beliefs]):
     """Pull the arm whose posterior has the largest quantile of order 1 - 1 / (t (ln T)^c).
 
     Kaufmann, Cappé and Garivier (2012) prove their bound for c >= 5 and recommend c = 0.
@@ -29,8 +29,7 @@ class BayesUCB(IndexAgent):
 
     def __check_init__(self) -> None:
         self.require(c=NON_NEGATIVE)
-        if not isinstance(self.model, ThompsonAgent):
-            raise TypeError(f"BayesUCB.model must be a Thompson agent, got {self.model!r}.")
+        self.require_kind("model", ThompsonAgent, "a Thompson agent")
 
     @property
     def accepts(self) -> Support:
@@ -50,7 +49,7 @@ class BayesUCB(IndexAgent):
     def init(self, arms: int, horizon: int) -> Beliefs:
         return Beliefs(self.model.init(arms, horizon), jnp.maximum(jnp.log(float(horizon)), 1))
 
-    def index(self, state: Beliefs, t: Array) -> Array:
+    def index(self, state: Beliefs, t: Scalar) -> Array:
         """The quantile on the posterior's own scale, where it cannot round to a bound."""
         tail = jnp.clip(1 / (t * state.log_horizon**self.c), 1e-30, 0.5)
         return upper_quantile(self.model.posterior(state.model), tail)

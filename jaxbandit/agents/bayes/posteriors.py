@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit import sampling
 from jaxbandit.sampling.special import LOG_ROOT_TAU, exp_remainder, stirling_error
@@ -38,7 +38,7 @@ class Normal(NamedTuple):
     precision: Array  # 0 is flat: such an arm always comes first
 
     def sample(self, key: Array) -> Array:
-        draw = self.mean + sampling.normal(key, self.mean.shape) / jnp.sqrt(self.precision)
+        draw = self.mean + sampling.normal(key, self.mean.shape) * lax.rsqrt(self.precision)
         return jnp.where(self.precision == 0, jnp.inf, draw)
 
     def outline(self) -> Outline:

@@ -1,7 +1,8 @@
 """Thompson sampling (Thompson, 1933) with conjugate priors."""
 
 import abc
-from typing import Any, ClassVar
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,19 +10,21 @@ from jax import Array
 
 from jaxbandit.agents.action_values import ActionMoments, ActionValues, AveragingAgent
 from jaxbandit.agents.bayes.posteriors import LogGamma, LogitBeta, Normal, Posterior, ScaledT
-from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.agent import Agent, Pull, Scalar, State
 from jaxbandit.core.checks import FINITE, POSITIVE, Range
+from jaxbandit.core.fields import Numbers
+from jaxbandit.core.trimming import Needs, trimmed
 from jaxbandit.sampling import random_argmax
 from jaxbandit.support import BINARY, COUNTS, NON_NEGATIVE_REAL, Support
 
 
-class ThompsonAgent(Agent):
+class ThompsonAgent(Agent[State]):
     """Make one exact draw from each arm's posterior, and pull the highest."""
 
     @abc.abstractmethod
-    def posterior(self, state: Any) -> Posterior: ...
+    def posterior(self, state: State) -> Posterior: ...
 
-    def select(self, key: Array, state: Any, t: Array) -> Array:
+    def select(self, key: Array, state: State, t: Scalar) -> Array:
         draw_key, tie_key = jax.random.split(key)
         return random_argmax(tie_key, self.posterior(state).sample(draw_key))
 
@@ -33,16 +36,16 @@ class ThompsonAgent(Agent):
         self.require_per_arm(arms)
 
 
-class BetaThompson(ThompsonAgent):
+class BetaThompson(ThompsonAgent[LogitBeta]):
     """Thompson sampling for rewards of 0 or 1, from a Beta(alpha, beta) prior.
 
     Each prior parameter is one number, or one for each arm.
     """
 
-    alpha: float | Array = 1.0
-    beta: float | Array = 1.0
+    alpha: float | Numbers = 1.0
+    beta: float | Numbers = 1.0
 
-    instead: ClassVar[str] = "GaussianThompson"
+    instead = "GaussianThompson"
 
     def __check_init__(self) -> None:
         self.require(alpha=POSITIVE, beta=POSITIVE)
@@ -52,7 +55,7 @@ class BetaThompson(ThompsonAgent):
         return BINARY
 
     def init(self, arms: int, horizon: int) -> LogitBeta:
-        return LogitBeta(jnp.full(arms, self.alpha, float), jnp.full(arms, self.beta, float))
+        return LogitBeta(*(jnp.full(arms, jnp.asarray(x), float) for x in (self.alpha, self.beta)))
 
     def posterior(self, state: LogitBeta) -> LogitBeta:
         return state
@@ -62,27 +65,37 @@ class BetaThompson(ThompsonAgent):
         return LogitBeta(alpha, state.beta.at[pull.arm].add(1 - pull.reward))
 
     def discount(self, state: LogitBeta, factors: Array) -> LogitBeta:
-        alpha = self.alpha + factors * (state.alpha - self.alpha)
-        return LogitBeta(alpha, self.beta + factors * (state.beta - self.beta))
+        priors = self.init(len(factors), 1)
+        return LogitBeta(*(p + factors * (x - p) for x, p in zip(state, priors, strict=True)))
 
     def remove(self, state: LogitBeta, pull: Pull) -> LogitBeta:
         alpha = state.alpha.at[pull.arm].add(-pull.reward)
         beta = state.beta.at[pull.arm].add(pull.reward - 1)
         # The data are whole counts; rounding them keeps a small prior exact.
+        priors = self.init(len(alpha), 1)
         return LogitBeta(
-            self.alpha + jnp.round(alpha - self.alpha), self.beta + jnp.round(beta - self.beta)
+            *(p + jnp.round(x - p) for x, p in zip((alpha, beta), priors, strict=True))
         )
 
 
-class GaussianThompson(ThompsonAgent):
+class NormalBelief(NamedTuple):
+    mean: Array
+    precision: Array
+    data: Any  # ActionValues, from which a removal starts afresh
+
+    def trimmed(self, needs: Needs) -> "NormalBelief":
+        return self._replace(data=trimmed(self.data, needs) if needs.removing else None)
+
+
+class GaussianThompson(ThompsonAgent[NormalBelief]):
     """Thompson sampling for normal rewards of known sd, from a normal prior.
 
     `prior_sd=inf` is the flat prior, which pulls each arm once first. Each prior parameter is
     one number, or one for each arm.
     """
 
-    prior_mean: float | Array = 0.0
-    prior_sd: float | Array = 1.0
+    prior_mean: float | Numbers = 0.0
+    prior_sd: float | Numbers = 1.0
     reward_sd: float = 1.0
 
     def __check_init__(self) -> None:
@@ -90,41 +103,46 @@ class GaussianThompson(ThompsonAgent):
             prior_mean=FINITE, prior_sd=Range(lambda x: x > 0, "positive"), reward_sd=POSITIVE
         )
 
-    def init(self, arms: int, horizon: int) -> Normal:
-        return Normal(
-            jnp.full(arms, self.prior_mean, float), jnp.full(arms, self.prior_sd**-2, float)
-        )
+    @property
+    def float32_steps(self) -> float:
+        adds_exactly = math.frexp(self.reward_sd)[0] == 0.5
+        return math.inf if adds_exactly else 2**17
 
-    def posterior(self, state: Normal) -> Normal:
-        return state
+    def _prior(self, arms: int) -> tuple[Array, Array]:
+        mean, sd = jnp.asarray(self.prior_mean), jnp.asarray(self.prior_sd)
+        return jnp.full(arms, mean, float), jnp.full(arms, sd**-2, float)
 
-    def update(self, state: Normal, pull: Pull) -> Normal:
-        weight = self.reward_sd**-2
-        move = (pull.reward - state.mean[pull.arm]) * (
-            weight / (state.precision[pull.arm] + weight)
-        )
-        return Normal(state.mean.at[pull.arm].add(move), state.precision.at[pull.arm].add(weight))
+    def init(self, arms: int, horizon: int) -> NormalBelief:
+        return NormalBelief(*self._prior(arms), ActionValues.start(arms))
 
-    def discount(self, state: Normal, factors: Array) -> Normal:
-        prior = self.prior_sd**-2
+    def posterior(self, state: NormalBelief) -> Normal:
+        return Normal(state.mean, state.precision)
+
+    def update(self, state: NormalBelief, pull: Pull) -> NormalBelief:
+        arm, weight = pull.arm, self.reward_sd**-2
+        move = (pull.reward - state.mean[arm]) * (weight / (state.precision[arm] + weight))
+        data = state.data and state.data.observe(pull)
+        return NormalBelief(state.mean.at[arm].add(move), state.precision.at[arm].add(weight), data)
+
+    def discount(self, state: NormalBelief, factors: Array) -> NormalBelief:
+        prior_mean, prior = self._prior(len(factors))
         precision = prior + factors * (state.precision - prior)
         kept = factors * state.precision / jnp.where(precision > 0, precision, 1)
-        return Normal(self.prior_mean + kept * (state.mean - self.prior_mean), precision)
+        data = state.data and state.data.discount(factors)
+        return NormalBelief(prior_mean + kept * (state.mean - prior_mean), precision, data)
 
-    def remove(self, state: Normal, pull: Pull) -> Normal:
-        prior, weight = self.init(len(state.mean), 1), self.reward_sd**-2
-        mean, least = state.mean[pull.arm], prior.precision[pull.arm]
-        count = jnp.round((state.precision[pull.arm] - least) / weight) - 1
-        precision = least + count * weight
-        mean = jnp.where(
-            count > 0, mean + (mean - pull.reward) * weight / precision, prior.mean[pull.arm]
+    def remove(self, state: NormalBelief, pull: Pull) -> NormalBelief:
+        arm, data = pull.arm, state.data.remove(pull)
+        prior_mean, prior = (x[arm] for x in self._prior(len(state.mean)))
+        precision = prior + data.count[arm] * self.reward_sd**-2
+        shrinkage = jnp.where(precision > 0, prior / precision, 1)
+        mean = data.value[arm] + shrinkage * (prior_mean - data.value[arm])
+        return NormalBelief(
+            state.mean.at[arm].set(mean), state.precision.at[arm].set(precision), data
         )
-        return Normal(
-            state.mean.at[pull.arm].set(mean), state.precision.at[pull.arm].set(precision)
-        )
 
 
-class NormalGammaThompson(ThompsonAgent, AveragingAgent):
+class NormalGammaThompson(ThompsonAgent[ActionMoments], AveragingAgent[ActionMoments]):
     """Thompson sampling for normal rewards of unknown variance.
 
     The prior is precision ~ Gamma(shape, rate) and mean ~ N(prior_mean, variance / prior_count),
@@ -151,13 +169,13 @@ class NormalGammaThompson(ThompsonAgent, AveragingAgent):
         )
 
 
-class PoissonThompson(ThompsonAgent, AveragingAgent):
+class PoissonThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues]):
     """Thompson sampling for counts: each mean is Gamma(shape + Σr, rate + N)."""
 
     shape: float = 1.0
     rate: float = 1.0
 
-    instead: ClassVar[str] = "NormalGammaThompson"
+    instead = "NormalGammaThompson"
 
     def __check_init__(self) -> None:
         self.require(shape=POSITIVE, rate=POSITIVE)
@@ -171,13 +189,13 @@ class PoissonThompson(ThompsonAgent, AveragingAgent):
         return LogGamma(self.shape + total, self.rate + state.count, 1)
 
 
-class ExponentialThompson(ThompsonAgent, AveragingAgent):
+class ExponentialThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues]):
     """Thompson sampling for exponential rewards: 1 / mean is Gamma(shape + N, rate + Σr)."""
 
     shape: float = 1.0
     rate: float = 1.0
 
-    instead: ClassVar[str] = "NormalGammaThompson"
+    instead = "NormalGammaThompson"
 
     def __check_init__(self) -> None:
         self.require(shape=POSITIVE, rate=POSITIVE)

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.wrappers.base import PullQueue, Wrapper, when
+from jaxbandit.agents.wrappers.base import Wrapper, when
+from jaxbandit.agents.wrappers.queue import PullQueue
 from jaxbandit.core.agent import Pull
 from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION
+from jaxbandit.core.trimming import Needs, trimmed
 
 
 def require_method(wrapper: Wrapper, method: str) -> None:
-    if not hasattr(wrapper.agent, method):
+    if not wrapper.agent.offers(method):
         raise TypeError(
             f"{type(wrapper).__name__} needs an agent with `{method}`, and {wrapper.agent!r} has "
             "none. Index and Thompson agents have it if they keep plain averages and do not read "
@@ -23,8 +25,11 @@ class Window(NamedTuple):
     inner: Any
     queue: PullQueue
 
+    def trimmed(self, needs: Needs) -> "Window":
+        return self._replace(inner=trimmed(self.inner, needs._replace(removing=True)))
 
-class SlidingWindow(Wrapper):
+
+class SlidingWindow(Wrapper[Window]):
     """The agent knows only the last `window` pulls, and its t stops at `window`.
 
     Around UCB this is SW-UCB of Garivier and Moulines (2011).
@@ -56,8 +61,11 @@ class Discount(NamedTuple):
     factors: Array
     total: Array  # the discounted count of all pulls
 
+    def trimmed(self, needs: Needs) -> "Discount":
+        return self._replace(inner=trimmed(self.inner, needs._replace(fading=True)))
 
-class Discounted(Wrapper):
+
+class Discounted(Wrapper[Discount]):
     """Before each observation every arm's data fade by `gamma`; t is the total faded count.
 
     Around UCB this is D-UCB of Garivier and Moulines (2011). The prior never fades.

@@ -1,0 +1,101 @@
+"""Sums that do not depend on the order of their terms, each held as a few floats.
+
+Equal means then tie, and a reward that leaves a window leaves nothing behind. Every product
+here is exact, so it does not matter whether the compiler fuses it with an addition.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit.core.trimming import Needs
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """a + b, and what rounding took from it (Knuth)."""
+    total = a + b
+    of_b = total - a
+    return total, (a - (total - of_b)) + (b - of_b)
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    """x as two numbers of half its digits."""
+    dropped, whole = (jnp.finfo(x.dtype).nmant + 2) // 2, np.dtype(f"int{8 * x.dtype.itemsize}")
+    bits = lax.bitcast_convert_type(lax.stop_gradient(x), whole)
+    high = lax.bitcast_convert_type(bits & -(1 << dropped), x.dtype)
+    return high, x - high
+
+
+def _product(a: Array, b: Array) -> list[Array]:
+    return [x * y for x in _halves(a) for y in _halves(b)]
+
+
+class Sum(NamedTuple):
+    """The sum of its parts, largest first. That one is inf once the sum has been lost."""
+
+    parts: tuple[Array, ...]
+
+    @classmethod
+    def zeros(cls, arms: int, parts: int = 2) -> "Sum":
+        return cls((jnp.zeros(arms),) * parts)
+
+    def trimmed(self, needs: Needs) -> "Sum | None":
+        if not (needs.ties or needs.removing):
+            return None
+        return self if needs.long_sums else Sum(self.parts[:1])
+
+    @property
+    def is_exact(self) -> Array:
+        return jnp.isfinite(self.parts[0])
+
+    def of(self, arm: Any) -> "Sum":
+        return Sum(tuple(part[arm] for part in self.parts))
+
+    def with_entry(self, arm: Any, new: "Sum") -> "Sum":
+        return Sum(tuple(a.at[arm].set(b) for a, b in zip(self.parts, new.parts, strict=True)))
+
+    def emptied(self, where: Array) -> "Sum":
+        return Sum(tuple(jnp.where(where, 0, part) for part in self.parts))
+
+    def lost(self, where: Array) -> "Sum":
+        return Sum((jnp.where(where, jnp.inf, self.parts[0]), *self.parts[1:]))
+
+    def plus(self, *terms: Array) -> "Sum":
+        parts, inner = list(self.parts), range(len(self.parts) - 1)
+        for term in terms:
+            for i in inner:
+                parts[i], term = _two_sum(parts[i], term)
+            parts[-1] += term
+        for i in [*reversed(inner), *inner[1:]]:
+            parts[i], parts[i + 1] = _two_sum(parts[i], parts[i + 1])
+        if not inner:
+            return Sum((parts[0],))
+        overflows = ~jnp.isfinite(parts[0])
+        return Sum(tuple(parts)).emptied(overflows).lost(overflows)
+
+    def plus_product(self, a: Array, b: Array) -> "Sum":
+        return self.plus(a * b) if len(self.parts) == 1 else self.plus(*_product(a, b))
+
+    def weighed(self, factors: Array, empty: Array) -> "Sum":
+        """Only the factors 0 and 1 keep a sum exact."""
+        return self.lost(factors != 1).emptied(empty)
+
+    def excess(self, mean: Array, count: Array) -> Array:
+        """The sum less mean × count, for a mean that is nearly right."""
+        high, *rest = self.parts
+        return sum(rest, functools.reduce(jnp.subtract, _product(mean, count), high))
+
+    def mean(self, count: Array) -> Array:
+        """The float nearest to the quotient."""
+        rough = self.parts[0] / count
+        return rough if len(self.parts) == 1 else rough + self.excess(rough, count) / count
+
+
+def squared_deviations(total: Sum, squares: Sum, count: Array, mean: Array) -> Array:
+    """Σ (r - mean)², in which the large terms cancel exactly."""
+    rest = squares if len(squares.parts) > 1 else Sum((*squares.parts, jnp.zeros_like(mean)))
+    rest = rest.plus(*(term for part in total.parts for term in _product(-mean, part)))
+    return jnp.maximum(rest.parts[0] - mean * total.excess(mean, count), 0)
