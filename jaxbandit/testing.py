@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
+import chex
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -19,11 +20,9 @@ from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.spec import Spec
 from jaxbandit.loop.faults import SimulationError
-from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.recorders import Totals
-from jaxbandit.loop.tracing import Setting, trace_run
+from jaxbandit.loop.freshness import is_built_in
+from jaxbandit.results.tables import compare
 from jaxbandit.support import Support
-from jaxbandit.vectorize.program import OPAQUE
 
 _Z = 5.5  # standard errors; a correct agent fails about one call in 100,000
 
@@ -65,25 +64,11 @@ def _problem(agent: Agent, chances: np.ndarray) -> _TwoRewards:
     return _TwoRewards(low + (high - low) * chances, low, high, accepts)
 
 
-def _check_tracing(subject: Spec, parts: Participants, steps: int) -> None:
+def _check_fields(subject: Spec) -> None:
     for field in dataclasses.fields(subject):
-        is_fixed_float = field.metadata.get("static") and isinstance(
-            getattr(subject, field.name), float
-        )
-        _expect(
-            not is_fixed_float,
-            subject,
-            f"would retrace for each value of {field.name}. Annotate it `float`.",
-        )
-    first, second = (
-        trace_run(parts, Setting(steps, False, True, True)).fingerprint for _ in range(2)
-    )
-    _expect(
-        first == second or first.startswith(OPAQUE),
-        subject,
-        "gives another program when it is retraced: its methods read or change Python state. "
-        "Keep all that changes in the state that they return.",
-    )
+        is_fixed = field.metadata.get("static") and isinstance(getattr(subject, field.name), float)
+        message = f"would retrace for each value of {field.name}. Annotate it `float`."
+        _expect(not is_fixed, subject, message)
 
 
 def _pooled(result: xr.Dataset, name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -117,38 +102,61 @@ _OF_PROBABILITIES = {
 
 
 def _check_forgetting(agent: Agent, env: _TwoRewards, steps: int) -> None:
-    def same(a: Any, b: Any) -> bool:
-        pairs = zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True)
-        return all(np.allclose(x, y, rtol=1e-4, atol=1e-5) for x, y in pairs)
+    def require_same(a: Any, b: Any, message: str) -> None:
+        try:
+            chex.assert_trees_all_close(*map(jax.tree.leaves, (a, b)), rtol=1e-4, atol=1e-5)
+        except AssertionError as error:
+            raise AssertionError(f"{agent!r} {message}") from error
 
     def pull(arm: int, reward: float, t: int) -> Pull:
         return Pull(jnp.asarray(arm), jnp.asarray(reward), jnp.asarray(t), jax.random.key(t))
 
     start, last = agent.init(env.arms, steps), pull(0, env.low, 3)
     state = agent.update(agent.update(start, pull(0, env.high, 1)), pull(env.arms - 1, env.high, 2))
-    if hasattr(agent, "remove"):
+    if agent.offers("remove"):
+        undone = agent.remove(agent.update(state, last), last)
+        require_same(undone, state, "has a remove that does not undo update.")
+    if agent.offers("discount"):
+        kept, reset = (agent.discount(state, jnp.full(env.arms, x)) for x in (1.0, 0.0))
+        require_same(kept, state, "changes under a discount by 1.")
+        require_same(reset, start, "is not reset to its prior by a discount by 0.")
+
+
+class _InFloat64(agents.Wrapper):
+    float32_steps = 0
+
+
+def _check_precision(agent: Agent, arms: int, seed: int) -> None:
+    """Run it as `simulate` would and in float64, on the same rewards, where rounding tells."""
+    accepts, rare = Support(*agent.accepts), np.linspace(0.01, 0.05, arms)
+    usual, problems = _problem(agent, rare), {}
+    for name, chances, shift in (
+        ("rarely high", rare, 0),
+        ("rarely low", 1 - rare, 0),
+        ("mostly 0", rare, -usual.low),
+        ("mostly 0 and at times negative", 1 - rare, -usual.high),
+        ("far from 0", np.linspace(0.3, 0.7, arms), 100),
+    ):
+        low, high = usual.low + shift, usual.high + shift
+        if accepts.low <= low and high <= accepts.high:
+            problems[name] = _TwoRewards(low + (high - low) * chances, low, high, accepts)
+    both = {"as it is": agent, "in float64": _InFloat64(agent)}
+    result = simulate(both, problems, runs=1000, steps=2000, seed=seed, record_at=1, progress=False)
+    for (_, name), row in compare(result, "as it is").iterrows():
+        narrow, wide = result.regret.sel(env=name).values.ravel()
         _expect(
-            same(agent.remove(agent.update(state, last), last), state),
+            abs(row.difference) <= _Z * row.se + 1e-3 * abs(wide),
             agent,
-            "has a remove that does not undo update.",
-        )
-    if hasattr(agent, "discount"):
-        _expect(
-            same(agent.discount(state, jnp.ones(env.arms)), state),
-            agent,
-            "changes under a discount by 1.",
-        )
-        _expect(
-            same(agent.discount(state, jnp.zeros(env.arms)), start),
-            agent,
-            "is not reset to its prior by a discount by 0.",
+            f"depends on float32: with rewards that are {name}, its regret after 2,000 steps is "
+            f"{narrow:.4g}, but {wide:.4g} in float64. Use a sounder formula, such as "
+            "agents.ActionValues or weights as logarithms, or give the class `float32_steps = 0`.",
         )
 
 
 def check_agent(
     agent: Agent, *, arms: int = 3, steps: int = 60, runs: int = 4000, seed: int = 0
 ) -> None:
-    """Check the contract, tracing, valid arms, fairness to arms, `probabilities` and forgetting.
+    """Check the contract, tracing, arms, fairness, `probabilities`, forgetting and precision.
 
     Fairness means that on identical arms, each is equally likely at every step. An agent that
     treats them differently on purpose sets `symmetric = False`.
@@ -158,9 +166,9 @@ def check_agent(
         "identical arms": _problem(agent, np.full(arms, 0.5)),
         "different arms": _problem(agent, np.linspace(0.2, 0.8, arms)),
     }
-    metrics = {"chosen": _chosen} | (_OF_PROBABILITIES if hasattr(agent, "probabilities") else {})
+    metrics = {"chosen": _chosen} | (_OF_PROBABILITIES if agent.offers("probabilities") else {})
+    _check_fields(agent)
     with _as_failure(agent):
-        _check_tracing(agent, Participants(agent, problems["different arms"], (Totals(),)), steps)
         result = simulate(
             agent,
             problems,
@@ -169,9 +177,8 @@ def check_agent(
             seed=seed,
             metrics=metrics,
             keep="recommendation",
-            dtype="float32",
         )
-        if hasattr(agent, "remove") or hasattr(agent, "discount"):
+        if agent.offers("remove") or agent.offers("discount"):
             _check_forgetting(agent, problems["different arms"], steps)
     _expect(
         np.isin(result.recommended, range(arms)).all(), agent, "recommends an arm out of range."
@@ -198,6 +205,8 @@ def check_agent(
                 agent,
                 "has probabilities that disagree with select.",
             )
+    if not is_built_in(agent):  # for those, `simulate` knows when to widen
+        _check_precision(agent, arms, seed)
 
 
 def _residual(state: Any, step: Step) -> Array:
@@ -233,9 +242,9 @@ def check_environment(
         steps = min(steps, len(env.rewards))
     agent = agents.Uniform()
     metrics = {"residual": _residual, "leaning": _leaning, "outside": _support_metric(env)}
+    _check_fields(env)
     with _as_failure(env):
         result = simulate(agent, env, runs=runs, steps=steps, seed=seed, metrics=metrics)
-        _check_tracing(env, Participants(agent, env, (Totals(),)), steps)
     _expect(
         not result.outside.any(),
         env,

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -12,6 +13,11 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit import envs
+from jaxbandit.core.interaction import Interaction, cast_like
+from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.participants import Participants
+from jaxbandit.loop.precision import precision_for, scale_of
+from jaxbandit.vectorize import philox
 
 ROOT = Path(__file__).parents[1]
 TESTBED = envs.Gaussian(envs.NormalMeans(10))
@@ -66,3 +72,44 @@ def run_script(folder, code, *args, **variables):
     done = subprocess.run(**command, cwd=folder, capture_output=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+@contextlib.contextmanager
+def compiles():
+    """A list that gets an entry for each program that XLA compiles."""
+    events = []
+
+    def listener(event, duration, **_):
+        if "backend_compile" in event:
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)
+
+
+def assert_as_plain_scan(result, agent, env, runs=8):
+    """The study's first runs are those of a plain `lax.scan` of one step, on the same keys."""
+    steps, seed = result.steps.item(), philox.halves(np.uint64(result.seed.item()))
+    precision = precision_for(agent, None, scale_of(env, steps, Moment()), steps, None)
+    numbers, static = Participants(agent, env, ()).split(precision)
+
+    def one_run(numbers, run):
+        agent, env, *_ = Participants.joined(numbers, static)
+        key, interaction = philox.key(seed, 0, run), Interaction(agent, env, steps, precision)
+
+        def step(states, t):
+            after, seen, _ = interaction.step(key, states, t)
+            return cast_like(states, after), (seen.reward, seen.regret)
+
+        return jax.lax.scan(step, interaction.start(key)[0], np.arange(1, steps + 1))[1]
+
+    with jax.enable_x64(True):
+        lowered = jax.jit(one_run).lower(numbers, np.uint32(0))
+        plain = lowered.compile({"xla_backend_optimization_level": 0})
+        expected = np.array([plain(numbers, np.uint32(run)) for run in range(runs)], float).sum(2)
+    ours = np.c_[result.run_reward.values.ravel(), result.run_regret.values.ravel()][:runs]
+    # Rounding may settle a near tie the other way in a rare run.
+    assert np.isclose(ours, expected, rtol=1e-4, atol=1e-4).all(1).sum() >= runs - 1

@@ -12,7 +12,7 @@ from benchmarks.catalogue import AGENTS, ENVIRONMENTS
 from jaxbandit import agents, envs
 from jaxbandit.studies.building import CLASSES
 from jaxbandit.testing import check_agent, check_environment
-from tests.helpers import Always
+from tests.helpers import Always, assert_as_plain_scan
 
 
 def test_the_catalogue_is_complete():
@@ -33,14 +33,30 @@ NESTED = [
 ]
 
 
+@pytest.fixture
+def studies(monkeypatch):
+    """What the checks have simulated, so that the same programs can be held to a plain scan."""
+    made = []
+
+    def simulate(agent, problems, **options):
+        made.append((jb.simulate(agent, problems, **options), agent, problems))
+        return made[-1][0]
+
+    monkeypatch.setattr(jb.testing, "simulate", simulate)
+    return made
+
+
 @pytest.mark.parametrize("agent", AGENTS + NESTED, ids=repr)
-def test_built_in_agents(agent):
+def test_built_in_agents(agent, studies):
     check_agent(agent, runs=2000)
+    ((result, _, problems),) = studies
+    assert_as_plain_scan(result.sel(env="different arms"), agent, problems["different arms"])
 
 
 @pytest.mark.parametrize("name", ENVIRONMENTS)
-def test_built_in_environments(name):
+def test_built_in_environments(name, studies):
     check_environment(ENVIRONMENTS[name], runs=1000)
+    assert_as_plain_scan(*studies[0])
 
 
 COUNTER = itertools.count()
@@ -85,6 +101,18 @@ class FadesThePrior(agents.GaussianThompson):
         return state._replace(precision=state.precision * factors)
 
 
+class Underflowing(jb.Agent):
+    def init(self, arms, horizon):
+        return jnp.zeros(arms)
+
+    def select(self, key, state, t):
+        explore_key, tie_key = jax.random.split(key)
+        return jb.sampling.random_argmax(tie_key, state, jb.sampling.bernoulli(explore_key, 0.1))
+
+    def update(self, state, pull):
+        return state.at[pull.arm].set(0.1 * state[pull.arm] + 0.9 * pull.reward)
+
+
 class KeepsTheCount(agents.UCB):
     def remove(self, state, pull):
         return state.remove(pull)._replace(count=state.count)
@@ -101,6 +129,7 @@ class KeepsTheCount(agents.UCB):
         (FixedFloat(), "retrace for each value of rate"),
         (ForgetsToReturn(), "returned None"),
         (FadesThePrior(), "not reset to its prior"),
+        (Underflowing(), "depends on float32.*float32_steps = 0"),
         (KeepsTheCount(), "does not undo update"),
     ],
     ids=repr,

@@ -1,44 +1,61 @@
 """Prepares a study's cells for the engine."""
 
 import contextlib
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.interaction import Precision
+from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import compiled_for
-from jaxbandit.execution.workers import local_devices
-from jaxbandit.loop.participants import Participants, split_numbers
+from jaxbandit.execution.machine import local_devices, require_memory
+from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import make_plan
-from jaxbandit.loop.precision import needs_float64
+from jaxbandit.loop.precision import Scale, precision_for, scale_of
 from jaxbandit.loop.tracing import Setting
 
 
-def is_wide(env: Environment, steps: int, dtype: Any) -> bool:
+def _forced(dtype: Any) -> bool | None:
     if dtype is None:
-        return needs_float64(env, steps)
+        return None
     with contextlib.suppress(TypeError):
         if np.dtype(dtype) in (np.float32, np.float64):
             return np.dtype(dtype) == np.float64
     raise ValueError(f"dtype must be 'float32', 'float64' or None, got {dtype!r}.")
 
 
-def cell_maker(
-    runs: int, record_at: np.ndarray, seed: int, rewrite: bool = True, retrace: bool = False
-) -> Callable[[str, Participants, Setting], Cell]:
-    """A function that makes cells, tracing and planning once for each structure."""
-    on_cpu = local_devices()[0].platform == "cpu"
-    known: dict[Any, Any] = {}
-    arrays: dict[Any, Any] = {}
+class Preparer:
+    """Makes the cells of one call, sampling each environment and tracing each structure once."""
 
-    def make(name: str, parts: Participants, setting: Setting) -> Cell:
-        numbers, static = split_numbers(parts, setting.wide, arrays)
-        if (found := known.get((static, setting))) is None:
-            compiled = compiled_for(parts, static, setting, retrace)
-            plan = make_plan(compiled.run, parts.env.arms, runs, record_at, on_cpu, rewrite)
-            found = known[static, setting] = compiled, plan
-        return Cell(Job(name, parts, setting, found[1], record_at, seed), found[0], numbers)
+    def __init__(self, seed: int, dtype: Any = None, rewrite: bool = True) -> None:
+        self.seed, self.forced, self.rewrite = seed, _forced(dtype), rewrite
+        self.moment, self.on_cpu = Moment(), local_devices()[0].platform == "cpu"
+        self._scales: dict[tuple[int, int], tuple[Scale, Environment]] = {}
+        self._known: dict[Any, Any] = {}
+        self._arrays: dict[Any, Any] = {}
 
-    return make
+    def precision(
+        self, agent: Agent, env: Environment, stop: StopRule | None, steps: int
+    ) -> Precision:
+        if (id(env), steps) not in self._scales:  # the environment is held, to keep its id
+            self._scales[id(env), steps] = scale_of(env, steps, self.moment), env
+        return precision_for(agent, stop, self._scales[id(env), steps][0], steps, self.forced)
+
+    def cell(
+        self, name: str, parts: Participants, setting: Setting, runs: int, record_at: np.ndarray
+    ) -> Cell:
+        numbers, static = parts.split(setting.precision, self._arrays)
+        if (found := self._known.get((static, setting, runs))) is None:
+            compiled = compiled_for(self.moment, name, parts, static, setting)
+            plan = make_plan(
+                compiled.run, parts.env.arms, runs, record_at, self.on_cpu, self.rewrite
+            )
+            # A block's state is held three times: blank, before a call and after it.
+            size = 3 * plan.width * compiled.run.carry_bytes
+            require_memory(size, f"The state of {name}", "Use fewer arms, or a shorter window.")
+            found = self._known[static, setting, runs] = compiled, plan
+        return Cell(Job(name, parts, setting, found[1], record_at, self.seed), found[0], numbers)

@@ -9,6 +9,8 @@ from jax import Array
 
 from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.trimming import Needs, trimmed
+from jaxbandit.vectorize.program import is_key
 
 
 class Step(NamedTuple):
@@ -32,6 +34,19 @@ class States(NamedTuple):
     env: Any
 
 
+class Precision(NamedTuple):
+    """Which sides run in float64. The environment's draws depend on its own flag alone."""
+
+    env: bool
+    agent: bool
+    stop: bool
+    needs: Needs = Needs()
+
+
+class NeedsJaxKeys(NotImplementedError):
+    """A state holds one of JAX's own keys, so a key of another kind cannot take its place."""
+
+
 def _same(key: Array) -> Array:
     return key
 
@@ -47,6 +62,13 @@ def _shaped(what: str, value: Any, shape: tuple[int, ...]) -> Array:
         found = jax.tree.map(jnp.shape, value)
         raise TypeError(f"{what} must return {wanted}, got shape {found}.")
     return jnp.asarray(value)
+
+
+def _arm(who: str, chosen: Any) -> Array:
+    arm = _shaped(f"{who}.select", chosen, ())
+    if jnp.issubdtype(arm.dtype, jnp.inexact):
+        raise TypeError(f"{who}.select must return an integer, got {arm.dtype}. Use .astype(int).")
+    return arm.astype(jnp.int32)
 
 
 def _conform(owner: str, method: str, old: Any, new: Any) -> Any:
@@ -79,32 +101,47 @@ def _strong(leaf: Any) -> Array:
     return array.astype(array.dtype) if getattr(array, "weak_type", False) else array
 
 
+def _promoted(old: Array, new: Any) -> Array:
+    return old if old.dtype == new.dtype else old.astype(jnp.promote_types(old.dtype, new.dtype))
+
+
+def _require_same_keys(state: Any, key: Array) -> None:
+    if any(is_key(leaf) and leaf.dtype != key.dtype for leaf in jax.tree.leaves(state)):
+        raise NeedsJaxKeys("A key in a state must be of the kind that jax.random.key makes.")
+
+
 class Interaction(NamedTuple):
     agent: Agent
     env: Environment
     horizon: int
+    precision: Precision
     agent_key: Callable[[Array], Array] = _same
     env_key: Callable[[Array], Array] = _same
+    strict_keys: bool = False  # raise NeedsJaxKeys
 
-    def start(self, key: Array) -> States:
-        """The first states, in the types that steps will give them: a 0 may become a float."""
-        env_state = self.env.init(self.env_key(jax.random.fold_in(key, 0)))
-        states = jax.tree.map(
-            _strong, States(self.agent.init(self.env.arms, self.horizon), env_state)
-        )
+    def agent_state(self, arms: int) -> Any:
+        with jax.enable_x64(self.precision.agent):
+            state = trimmed(self.agent.init(arms, self.horizon), self.precision.needs)
+            return jax.tree.map(_strong, state)
 
-        def promoted(old: Array, new: Any) -> Array:
-            return (
-                old
-                if old.dtype == new.dtype
-                else old.astype(jnp.promote_types(old.dtype, new.dtype))
-            )
+    def start(self, key: Array) -> tuple[States, Any]:
+        """The first states and a Step's shapes. A 0 becomes a float if steps make it one."""
+        with jax.enable_x64(self.precision.env):
+            env_state = self.env.init(self.env_key(jax.random.fold_in(key, 0)))
+            states = States(self.agent_state(self.env.arms), jax.tree.map(_strong, env_state))
+        if self.strict_keys:
+            _require_same_keys(states.agent, self.agent_key(key))
+            _require_same_keys(states.env, self.env_key(key))
+
+        def first_step(states: States) -> Any:
+            after, step, _ = self.step(key, states, jnp.int32(1))
+            return after, step[:-1]
 
         while True:
-            after = jax.eval_shape(lambda s: self.step(key, s, jnp.asarray(1, int))[0], states)
-            wider = jax.tree.map(promoted, states, after)
+            after, step = jax.eval_shape(first_step, states)
+            wider = jax.tree.map(_promoted, states, after)
             if all(a is b for a, b in zip(*map(jax.tree.leaves, (states, wider)), strict=True)):
-                return states
+                return states, step
             states = wider
 
     def step(self, key: Array, states: States, t: Array) -> tuple[States, Step, Pull]:
@@ -115,27 +152,24 @@ class Interaction(NamedTuple):
             jax.random.fold_in(key, t), 4
         )
 
-        arm = _shaped(
-            f"{who}.select", agent.select(self.agent_key(select_key), states.agent, t), ()
-        )
-        if jnp.issubdtype(arm.dtype, jnp.inexact):
-            raise TypeError(
-                f"{who}.select must return an integer, got {arm.dtype}. Use .astype(int)."
-            )
-        arm, chances = arm.astype(jnp.int32), None
-        if hasattr(agent, "probabilities"):
-            chances = _shaped(
-                f"{who}.probabilities", agent.probabilities(states.agent, t), (env.arms,)
-            )
-        means = _shaped(f"{where}.means", env.means(states.env, t), (env.arms,)).astype(float)
-        reward = env.reward(self.env_key(reward_key), states.env, arm, t)
-        reward = _shaped(f"{where}.reward", reward, ()).astype(float)
+        with jax.enable_x64(self.precision.agent):
+            now = t.astype(int)
+            arm = agent.select(self.agent_key(select_key), states.agent, now)
+            arm, chances = _arm(who, arm), None
+            if agent.offers("probabilities"):
+                chances = agent.probabilities(states.agent, now)
+                chances = _shaped(f"{who}.probabilities", chances, (env.arms,))
 
-        chance = None if chances is None else chances[arm]
-        pull = Pull(arm, reward, t, self.agent_key(pull_key), chance)
-        advanced = env.advance(self.env_key(advance_key), states.env, t)
-        after = States(
-            _conform(who, "update", states.agent, agent.update(states.agent, pull)),
-            _conform(where, "advance", states.env, advanced),
-        )
-        return after, Step(t, arm, reward, means, chances, agent), pull
+        with jax.enable_x64(self.precision.env):
+            t = t.astype(int)
+            means = _shaped(f"{where}.means", env.means(states.env, t), (env.arms,)).astype(float)
+            reward = env.reward(self.env_key(reward_key), states.env, arm, t)
+            reward = _shaped(f"{where}.reward", reward, ()).astype(float)
+            advanced = env.advance(self.env_key(advance_key), states.env, t)
+            advanced = _conform(where, "advance", states.env, advanced)
+
+        with jax.enable_x64(self.precision.agent):
+            chance = None if chances is None else chances[arm]
+            pull = Pull(arm, reward.astype(float), now, self.agent_key(pull_key), chance)
+            learned = _conform(who, "update", states.agent, agent.update(states.agent, pull))
+        return States(learned, advanced), Step(now, arm, reward, means, chances, agent), pull

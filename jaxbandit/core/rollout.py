@@ -2,14 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit.core.agent import Agent
-from jaxbandit.core.checks import is_traced, whole_number
+from jaxbandit.core.checks import MOST_STEPS, is_traced, whole_number
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.interaction import Interaction, States, cast_like
-from jaxbandit.core.pairing import MOST_STEPS, require_runnable, require_suited
+from jaxbandit.core.interaction import Interaction, Precision, States, cast_like
+from jaxbandit.core.pairing import require_runnable, require_suited
 
 
 class Trajectory(NamedTuple):
@@ -27,7 +28,6 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
 
     It uses JAX's current precision, and checks nothing while it runs.
 
-    >>> import jax
     >>> from jaxbandit import agents, envs
     >>> run = rollout(agents.UCB(), envs.Bernoulli([0.0, 1.0]), jax.random.key(0), 2)
     >>> sorted(run.reward.tolist())
@@ -37,11 +37,13 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
     require_runnable(env, steps)
     if not is_traced((agent, env)):
         require_suited(agent, env, steps)
-    interaction = Interaction(agent, env, steps)
+    wide = jnp.result_type(float) == jnp.float64
+    interaction = Interaction(agent, env, steps, Precision(wide, wide, wide))
 
     def advance(states: States, t: Array) -> tuple[States, Any]:
         after, step, pull = interaction.step(key, states, t)
         return cast_like(states, after), (step.arm, step.reward, step.regret, pull.probability)
 
-    final, history = lax.scan(advance, interaction.start(key), jnp.arange(1, steps + 1))
+    with jax.numpy_dtype_promotion("standard"), jax.debug_key_reuse(False):
+        final, history = lax.scan(advance, interaction.start(key)[0], jnp.arange(1, steps + 1))
     return Trajectory._make((*history, final.agent))

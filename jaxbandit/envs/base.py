@@ -9,13 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import FINITE, is_traced, number_array, require
 from jaxbandit.core.environment import Environment as Environment
+from jaxbandit.core.fields import Converted, Numbers
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import Support
 
 
-class Means(Spec):
+class _HasArms:
+    """Not a field, so that a subclass may make it one, a class attribute or a property."""
+
+    if TYPE_CHECKING:
+        arms: Any
+
+
+class Means(Spec, _HasArms):
     """A process for the arms' means. A subclass gives `arms`, and is called for the means."""
 
     @property
@@ -26,16 +35,12 @@ class Means(Spec):
     def init(self, key: Array) -> Any:
         return ()
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def __call__(self, state: Any, t: Scalar) -> Array:
         """The means at step t; by default the state itself."""
         return state
 
-    def advance(self, key: Array, state: Any, t: Array) -> Any:
+    def advance(self, key: Array, state: Any, t: Scalar) -> Any:
         return state
-
-    if TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any: ...
 
 
 class FixedMeans(Means):
@@ -51,14 +56,20 @@ class FixedMeans(Means):
     def bounds(self) -> tuple[Any, Any]:
         return float(self.values.min()), float(self.values.max())
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def __call__(self, state: Any, t: Scalar) -> Array:
         return jnp.asarray(self.values, float)
+
+    def landmarks(self, steps: int) -> np.ndarray:
+        return np.asarray(self.values)
+
+
+MeansField = Converted[Means, Means | Numbers]
 
 
 def as_means(value: Any) -> Means:
     if isinstance(value, Means):
         return value
-    values = number_array("means", value).astype(float)
+    values = number_array("means", value, float)
     if values.ndim != 1 or not values.size:
         raise ValueError(
             f"means must be one number for each arm, or a process such as NormalMeans, got "
@@ -88,18 +99,24 @@ class Driven(Environment):
     def init(self, key: Array) -> Any:
         return self.process.init(key)
 
-    def advance(self, key: Array, state: Any, t: Array) -> Any:
+    def advance(self, key: Array, state: Any, t: Scalar) -> Any:
         return self.process.advance(key, state, t)
 
     def arguments(self) -> dict[str, Any]:
         return plain_means(super().arguments())
+
+    def with_equal_arms(self, like: int) -> Environment | None:
+        if not isinstance(self.process, FixedMeans):
+            return None
+        equal = FixedMeans(np.full(self.arms, self.process.values[like]))
+        return eqx.tree_at(lambda env: env.process, self, equal)
 
 
 class Family(Driven):
     """A reward distribution around a process for the means. A subclass gives `sample`."""
 
     # A process is callable, so this field is also the protocol's `means(state, t)`.
-    means: Means = eqx.field(converter=as_means)
+    means: MeansField = eqx.field(converter=as_means)
 
     def __check_init__(self) -> None:
         if is_traced(self.means):
@@ -123,7 +140,7 @@ class Family(Driven):
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         """One reward from this arm, which has this mean."""
 
-    def reward(self, key: Array, state: Any, arm: Array, t: Array) -> Array:
+    def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
         return self.sample(key, self.means(state, t)[arm], arm)
 
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray | None:

@@ -1,7 +1,7 @@
 """Means that change during a run."""
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit import sampling
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import (
     AT_LEAST_ONE,
     FINITE,
@@ -20,13 +21,14 @@ from jaxbandit.core.checks import (
     Range,
     is_traced,
 )
-from jaxbandit.envs.base import Means, as_means, plain_means
+from jaxbandit.core.fields import Converted, Numbers
+from jaxbandit.envs.base import Means, MeansField, as_means, plain_means
 
 
 class _FromStart(Means):
     """A process on top of another, `start`: a plain sequence or any other process."""
 
-    start: Means = eqx.field(converter=as_means)
+    start: MeansField = eqx.field(converter=as_means)
 
     @property
     def arms(self) -> int:
@@ -36,31 +38,38 @@ class _FromStart(Means):
         return plain_means(super().arguments())
 
 
-class RandomWalk(_FromStart):
-    """After each step, every mean moves by a normal draw with this sd."""
+class _Walk(_FromStart):
+    """`start`, plus the sum of a normal draw for each step."""
 
     sd: float = 0.01
 
     def __check_init__(self) -> None:
         self.require(sd=NON_NEGATIVE)
 
-    @property
-    def bounds(self) -> tuple[Any, Any]:
-        return self.start.bounds if self.sd == 0 else (-math.inf, math.inf)
+    def landmarks(self, steps: int) -> float:
+        return 3 * self.sd * math.sqrt(steps)
 
     def init(self, key: Array) -> tuple[Any, Array]:
         return self.start.init(key), jnp.zeros(self.arms)
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def __call__(self, state: Any, t: Scalar) -> Array:
         return self.start(state[0], t) + state[1]
 
-    def advance(self, key: Array, state: Any, t: Array) -> tuple[Any, Array]:
+    def advance(self, key: Array, state: Any, t: Scalar) -> tuple[Any, Array]:
         own_key, start_key = jax.random.split(key)
         moved = state[1] + self.sd * sampling.normal(own_key, (self.arms,))
         return self.start.advance(start_key, state[0], t), moved
 
 
-class ReflectedWalk(RandomWalk):
+class RandomWalk(_Walk):
+    """After each step, every mean moves by a normal draw with this sd."""
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return self.start.bounds if self.sd == 0 else (-math.inf, math.inf)
+
+
+class ReflectedWalk(_Walk):
     """A random walk that bounces off `low` and `high`, so it suits Bernoulli arms."""
 
     low: float = 0.0
@@ -82,7 +91,7 @@ class ReflectedWalk(RandomWalk):
     def bounds(self) -> tuple[Any, Any]:
         return self.low, self.high
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def __call__(self, state: Any, t: Scalar) -> Array:
         free, period = super().__call__(state, t) - self.low, 2 * (self.high - self.low)
         folded = jnp.abs(free - period * jnp.round(free / period))
         return jnp.minimum(self.low + folded, self.high)
@@ -102,14 +111,17 @@ class Sinusoid(_FromStart):
         low, high = self.start.bounds
         return low - self.amplitude, high + self.amplitude
 
+    def landmarks(self, steps: int) -> float:
+        return self.amplitude
+
     def init(self, key: Array) -> Any:
         return self.start.init(key)
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def __call__(self, state: Any, t: Scalar) -> Array:
         phase = ((t - 1) % self.period) / self.period + jnp.arange(self.arms) / self.arms
         return self.start(state, t) + self.amplitude * jnp.sin(2 * jnp.pi * phase)
 
-    def advance(self, key: Array, state: Any, t: Array) -> Any:
+    def advance(self, key: Array, state: Any, t: Scalar) -> Any:
         return self.start.advance(key, state, t)
 
 
@@ -122,16 +134,20 @@ class RandomSwitches(_FromStart):
         self.require(rate=PROBABILITY)
 
     @property
+    def float32_steps(self) -> float:
+        return 0 if 0 < self.rate < 1e-6 else math.inf  # too rare for a 31-bit draw
+
+    @property
     def bounds(self) -> tuple[Any, Any]:
         return self.start.bounds
 
     def init(self, key: Array) -> tuple[Any, Array]:
         return self.start.init(key), jnp.arange(self.arms, dtype=jnp.int32)
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def __call__(self, state: Any, t: Scalar) -> Array:
         return self.start(state[0], t)[state[1]]
 
-    def advance(self, key: Array, state: Any, t: Array) -> tuple[Any, Array]:
+    def advance(self, key: Array, state: Any, t: Scalar) -> tuple[Any, Array]:
         switch_key, start_key, order_key, own_key = jax.random.split(key, 4)
 
         def swap(i: Array, order: Array) -> Array:  # Fisher and Yates's shuffle
@@ -148,8 +164,8 @@ class RandomSwitches(_FromStart):
 class Piecewise(Means):
     """One row of means for each segment. `changes=[50]` starts the second row at step 51."""
 
-    means: np.ndarray
-    changes: np.ndarray
+    means: Converted[np.ndarray, Numbers]
+    changes: Converted[np.ndarray, Numbers]
 
     def __check_init__(self) -> None:
         if jnp.ndim(self.means) != 2 or not self.means.size:
@@ -174,7 +190,10 @@ class Piecewise(Means):
     def bounds(self) -> tuple[Any, Any]:
         return self.means.min(), self.means.max()
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def landmarks(self, steps: int) -> np.ndarray:
+        return self.means[: 1 + np.sum(self.changes < steps)].astype(float)
+
+    def __call__(self, state: Any, t: Scalar) -> Array:
         method = "compare_all" if len(self.changes) <= 32 else "scan_unrolled"
         return jnp.asarray(self.means, float)[
             jnp.searchsorted(jnp.asarray(self.changes), t, method=method)
@@ -193,6 +212,8 @@ class AlternatingPhases(Means):
     gap: float
     growth: float = 1.6
 
+    float32_steps: ClassVar[int] = 2**10  # later, its logarithms could misplace a phase's end
+
     def __check_init__(self) -> None:
         above_one = Range(lambda x: np.isfinite(x) & (x > 1), "above 1")
         self.require(arms=AT_LEAST_ONE, gap=FRACTION, growth=above_one)
@@ -201,9 +222,10 @@ class AlternatingPhases(Means):
     def bounds(self) -> tuple[Any, Any]:
         return 0.0, 1.0
 
-    def __call__(self, state: Any, t: Array) -> Array:
+    def __call__(self, state: Any, t: Scalar) -> Array:
         # The slack keeps an exact power, such as 2³, in the phase that it ends.
-        phase = jnp.ceil(jnp.log(t) / jnp.log(self.growth) * (1 - 3e-7))
+        power = jnp.log(t) / jnp.log(self.growth)
+        phase = jnp.ceil(power * (1 - 3 * jnp.finfo(power.dtype).eps))
         best = jnp.arange(self.arms) == 0
         return jnp.where(
             phase % 2 == 0, jnp.where(best, self.gap, 0), jnp.where(best, 1, 1 - self.gap)

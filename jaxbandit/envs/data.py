@@ -1,5 +1,6 @@
 """Environments made from data."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 from jax import Array
 
 from jaxbandit import sampling
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.describe import digest
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.suggestions import suggestion
@@ -43,10 +45,18 @@ def _numbers(what: str, frame: pd.DataFrame) -> np.ndarray:
     return values
 
 
-def _names(what: str, labels: pd.Index, given: Sequence[Any] | None) -> tuple[str, ...] | None:
+def _text(name: Any) -> str:
+    return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
+
+
+def _names(
+    what: str, labels: pd.Index, given: Sequence[Any] | None
+) -> tuple[str | int, ...] | None:
     if given is None and labels.equals(pd.RangeIndex(len(labels))):
         return None
-    names = pd.Index([str(name) for name in (labels if given is None else given)])
+    given = list(labels if given is None else given)
+    whole = all(isinstance(name, int | np.integer) and not isinstance(name, bool) for name in given)
+    names = pd.Index([int(name) if whole else _text(name) for name in given], object)
     if len(names) != len(labels):
         raise ValueError(f"{what} has {len(labels)} arms, but {len(names)} names.")
     if names.has_duplicates:
@@ -66,7 +76,7 @@ class Table(Environment):
     """
 
     rewards: np.ndarray
-    arm_names: tuple[str, ...] | None = eqx.field(static=True)
+    arm_names: tuple[str | int, ...] | None = eqx.field(static=True)
     support: Support = eqx.field(static=True)
 
     def __init__(self, rewards: Any, arm_names: Sequence[Any] | None = None) -> None:
@@ -88,10 +98,19 @@ class Table(Environment):
                 f"steps must be at most the Table's {len(self.rewards):,} rows, got {steps:,}."
             )
 
-    def means(self, state: Any, t: Array) -> Array:
+    def listed_rewards(self, steps: int) -> np.ndarray:
+        return self.rewards[:steps]
+
+    def landmarks(self, steps: int) -> np.ndarray:
+        return self.rewards[:steps]
+
+    def overall_means(self, steps: int) -> np.ndarray:
+        return np.array([math.fsum(column) / steps for column in self.rewards[:steps].T])
+
+    def means(self, state: Any, t: Scalar) -> Array:
         return jnp.asarray(self.rewards, float)[t - 1]
 
-    def reward(self, key: Array, state: Any, arm: Array, t: Array) -> Array:
+    def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
         return self.means(state, t)[arm]
 
 
@@ -107,7 +126,7 @@ class Empirical(Environment):
     ends: np.ndarray  # the number of observations up to and including each outcome
     edges: np.ndarray  # the number before each arm, then the total
     averages: np.ndarray
-    arm_names: tuple[str, ...] | None = eqx.field(static=True)
+    arm_names: tuple[str | int, ...] | None = eqx.field(static=True)
     support: Support = eqx.field(static=True)
 
     def __init__(
@@ -119,6 +138,9 @@ class Empirical(Environment):
             raise ValueError(
                 f"Empirical needs {' and '.join(columns)} of one length above 0, got {lengths}."
             )
+        columns |= _aligned(
+            {role: x for role, x in given.items() if isinstance(x, pd.Series)}, columns
+        )
         arms = pd.Categorical(columns["arm"])
         if (missing := arms.codes < 0).any():
             raise ValueError(
@@ -181,15 +203,39 @@ class Empirical(Environment):
         data = digest(np.concatenate([self.outcomes, self.ends, self.edges]))[:12]
         return {"arms": self.arms, "observations": int(self.edges[-1]), "data": data}
 
-    def means(self, state: Any, t: Array) -> Array:
+    def listed_rewards(self, steps: int) -> np.ndarray:
+        return self.outcomes
+
+    def landmarks(self, steps: int) -> np.ndarray:
+        return self.averages
+
+    def with_equal_arms(self, like: int) -> "Empirical":
+        own = (self.edges[like] < self.ends) & (self.ends <= self.edges[like + 1])
+        counts = np.tile(np.diff(self.ends, prepend=0)[own], (self.arms, 1))
+        return Empirical.from_counts(counts, self.outcomes[own].tolist(), self.arm_names)
+
+    def means(self, state: Any, t: Scalar) -> Array:
         return jnp.asarray(self.averages, float)
 
-    def reward(self, key: Array, state: Any, arm: Array, t: Array) -> Array:
+    def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
         edges = jnp.asarray(self.edges)
         drawn = edges[arm] + sampling.uniform_index(key, edges[arm + 1] - edges[arm])
         method = "compare_all" if len(self.ends) <= 128 else "scan"
         place = jnp.searchsorted(jnp.asarray(self.ends), drawn, side="right", method=method)
         return jnp.asarray(self.outcomes, float)[place]
+
+
+def _aligned(series: dict[str, Any], columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
+    """Series belong together by their index, as everywhere in pandas."""
+    index: Any = next((x.index for x in series.values()), None)
+    apart = {role: columns[role] for role, x in series.items() if not x.index.equals(index)}
+    for role, column in apart.items():
+        if not (column.index.is_unique and index.is_unique and column.index.isin(index).all()):
+            raise ValueError(
+                f"Empirical's {next(iter(series))} and {role} have different indexes, so their "
+                "rows cannot be matched. To match them by position, pass .to_numpy()."
+            )
+    return {role: column.reindex(index) for role, column in apart.items()}
 
 
 def _column(role: str, value: Any, data: pd.DataFrame | None) -> pd.Series:
@@ -199,7 +245,8 @@ def _column(role: str, value: Any, data: pd.DataFrame | None) -> pd.Series:
                 f"data has no column {value!r}. {suggestion(value, map(str, data.columns))}"
             )
         return data[value]
-    if np.ndim(value) != 1:
+    of_tuples = isinstance(value, list) and all(isinstance(item, tuple) for item in value)
+    if not (of_tuples and role == "arm") and np.ndim(value) != 1:
         raise TypeError(
             f"Empirical's {role} must be a sequence with one entry for each row, or a column's "
             f"name together with data=, got {value!r}."

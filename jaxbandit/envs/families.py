@@ -10,8 +10,10 @@ from jax import Array
 from jax.scipy.special import ndtr, ndtri
 
 from jaxbandit import sampling
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE, Range, is_traced
-from jaxbandit.envs.base import Driven, Family, Means, as_means
+from jaxbandit.core.fields import Numbers
+from jaxbandit.envs.base import Driven, Family, Means, MeansField, as_means
 from jaxbandit.support import BINARY, COUNTS, NON_NEGATIVE_REAL, UNIT, Support
 
 _MOST_SDS = 8  # further out, the truncated mass is lost to rounding
@@ -24,15 +26,18 @@ def _poisson_divergence(p: Any, q: Any) -> np.ndarray:
 class Gaussian(Family):
     """Normal rewards. `sd` is one number, or one for each arm."""
 
-    sd: float | Array = 1.0
+    sd: float | Numbers = 1.0
 
     def __check_init__(self) -> None:
         self.require(sd=NON_NEGATIVE)
         self.require_per_arm(self.arms)
 
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
-        sd = jnp.asarray(self.sd)[arm] if jnp.ndim(self.sd) else self.sd
-        return mean + sd * sampling.normal(key)
+        sd = jnp.asarray(self.sd)
+        return mean + (sd[arm] if sd.ndim else sd) * sampling.normal(key)
+
+    def landmarks(self, steps: int) -> np.ndarray:
+        return np.asarray(self.sd).max(keepdims=True) / 2
 
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray:
         return (best - worse) ** 2 / (2 * np.broadcast_to(self.sd, self.arms)[arms] ** 2)
@@ -119,7 +124,7 @@ class TruncatedGaussian(Driven):
     Truncation moves the means away from the locations. Regret uses the true means.
     """
 
-    locations: Means = eqx.field(converter=as_means)
+    locations: MeansField = eqx.field(converter=as_means)
     sd: float = 1.0
     low: float = 0.0
     high: float = 1.0
@@ -154,13 +159,13 @@ class TruncatedGaussian(Driven):
             jnp.where(mirror, -self.sd, self.sd),
         )
 
-    def means(self, state: Any, t: Array) -> Array:
+    def means(self, state: Any, t: Scalar) -> Array:
         location = self.locations(state, t)
         a, b, scale = self._standardised(location)
         fall = jnp.where(jnp.isinf(b), 0, jnp.exp(-(b**2) / 2) * jnp.expm1((b - a) * (b + a) / 2))
         return location + scale * fall / (math.sqrt(2 * math.pi) * (ndtr(b) - ndtr(a)))
 
-    def reward(self, key: Array, state: Any, arm: Array, t: Array) -> Array:
+    def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
         location = self.locations(state, t)[arm]
         a, b, scale = self._standardised(location)
         level = ndtr(a) + sampling.uniform(key) * (ndtr(b) - ndtr(a))

@@ -1,5 +1,6 @@
 """All that takes part in a run, split into numbers and structure."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -7,22 +8,68 @@ import numpy as np
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.interaction import Precision
+from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.loop.recorders import Recorder
 
 _LARGE = 2**14  # numbers
 
 
 class Participants(NamedTuple):
-    """`stop` has init, update and done."""
-
     agent: Agent
     env: Environment
     recorders: tuple[Recorder, ...]
-    stop: Any = None
+    stop: StopRule | None = None
+
+    def split(
+        self, precision: Precision, shared: dict[Any, Any] | None = None
+    ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
+        """The numbers, each in its owner's precision, and the hashable rest."""
+        flags = precision.agent, precision.env, True, precision.stop
+        parts = [split_numbers(*pair, shared) for pair in zip(self, flags, strict=True)]
+        return [x for numbers, _ in parts for x in numbers], tuple(rest for _, rest in parts)
+
+    @classmethod
+    def joined(cls, numbers: list[Any], static: tuple[Any, ...]) -> "Participants":
+        supply = iter(numbers)
+        return cls._make(join_numbers(supply, rest) for rest in static)
+
+
+class _Held:
+    """A leaf that cannot be hashed, such as a mutable config, told apart by its identity."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Held) and other.value is self.value
+
+
+def _is_hashable(leaf: Any) -> bool:
+    try:
+        hash(leaf)
+    except TypeError:
+        return False
+    return True
+
+
+def fits_32_bits(array: np.ndarray) -> bool:
+    """False for whole numbers that would wrap around."""
+    if array.dtype.kind not in "iu" or array.dtype.itemsize < 8:
+        return True
+    return np.array_equal(array.astype(f"{array.dtype.kind}4"), array)
 
 
 def _in_precision(leaf: Any, wide: bool) -> np.ndarray:
     array = np.asarray(leaf)
+    if not (wide or fits_32_bits(array)):
+        raise ValueError(
+            f"The whole number {array.flat[np.abs(array).argmax()]:,} does not fit 32 bits. "
+            "Leave dtype out, or make the array one of floats."
+        )
     if array.dtype.kind == "f" or array.dtype.itemsize == 8:
         array = array.astype(f"{array.dtype.kind}{8 if wide else 4}", copy=False)
     if array.size > _LARGE and jax.default_backend() == "cpu":
@@ -34,7 +81,7 @@ def _in_precision(leaf: Any, wide: bool) -> np.ndarray:
 def split_numbers(
     parts: Any, wide: bool, shared: dict[Any, Any] | None = None
 ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-    """The tree's numbers in the study's precision, and the hashable rest.
+    """The tree's numbers in one precision, and the hashable rest.
 
     Calls with the same `shared` dict convert an array once, however many trees hold it.
     """
@@ -46,13 +93,18 @@ def split_numbers(
                 shared[id(leaf), wide] = _in_precision(leaf, wide), leaf  # held, to keep its id
             numbers.append(shared[id(leaf), wide][0])
             leaf = jax.ShapeDtypeStruct(numbers[-1].shape, numbers[-1].dtype)
-        rest.append(leaf)
+        rest.append(leaf if _is_hashable(leaf) else _Held(leaf))
     return numbers, (structure, tuple(rest))
 
 
-def join_numbers(numbers: list[Any], static: tuple[Any, ...]) -> Any:
+def join_numbers(numbers: Iterable[Any], static: tuple[Any, ...]) -> Any:
     structure, rest = static
     supply = iter(numbers)
     return structure.unflatten(
-        next(supply) if isinstance(x, jax.ShapeDtypeStruct) else x for x in rest
+        next(supply)
+        if isinstance(x, jax.ShapeDtypeStruct)
+        else x.value
+        if isinstance(x, _Held)
+        else x
+        for x in rest
     )

@@ -1,103 +1,114 @@
-"""Whether float32 is enough for an environment, judged from a small float64 sample of it."""
+"""Whether float32 is enough, for an environment and for an agent in it.
 
-import functools
-from typing import Any
+Any part may say for itself how long float32 serves it, in `float32_steps`. A part of an
+environment may give `landmarks(steps)`: rows of means, or sizes, that a sample could miss.
+"""
+
+import math
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
-from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.interaction import Interaction, cast_like
-from jaxbandit.loop import faults
-from jaxbandit.loop.freshness import TraceCache
-from jaxbandit.loop.participants import join_numbers, split_numbers
-from jaxbandit.loop.tracing import with_suitable_keys
+from jaxbandit.core.interaction import Precision
+from jaxbandit.core.spec import specs_in
+from jaxbandit.core.trimming import Needs
+from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.participants import fits_32_bits
+from jaxbandit.loop.sample import draw_sample
 from jaxbandit.support import Support
-from jaxbandit.vectorize import philox
 
-_RUNS = 8
-_SAMPLERS: TraceCache[Any] = TraceCache()
-
-
-class _Roving(Agent):
-    def init(self, arms: int, horizon: int) -> Array:
-        return jnp.zeros(arms, bool)
-
-    def select(self, key: Array, state: Array, t: Array) -> Array:
-        return jax.random.bits(key, (), jnp.uint32) % len(state)
-
-    def update(self, state: Array, pull: Pull) -> Array:
-        return state
+_MOST_STEPS = 2**23  # for counts and running means
+_LEAST_SHARE = 2**-17  # of a value, by which it can change and still keep seven bits of the change
 
 
-def _sample(static: Any, wide: bool, adapters: dict[str, Any], numbers: Any, times: Array) -> Any:
-    def one_run(key: Array) -> tuple[Array, Array]:
-        interaction = Interaction(_Roving(), join_numbers(numbers, static), 1, **adapters)
+class Scale(NamedTuple):
+    """What is known of an environment's numbers."""
 
-        def visit(states: Any, t: Array) -> Any:
-            after, step, _ = interaction.step(key, states, t.astype(int))
-            return cast_like(states, after), (step.means, step.reward - step.means[step.arm])
-
-        with jax.enable_x64(wide):
-            return lax.scan(visit, interaction.start(key), times)[1]
-
-    return lax.map(lambda run: one_run(jax.random.key(run, impl=philox.ROUGH)), jnp.arange(_RUNS))
+    wide: bool  # it needs float64 itself
+    size: float  # of its largest values
+    fine: float  # the differences between them that matter
+    ties: bool  # rewards repeat
+    largest_whole: float  # inf unless the rewards are whole and bounded
 
 
-def _sampler(env: Environment, wide: bool, times: np.ndarray) -> tuple[Any, Any]:
-    numbers, static = split_numbers(env, wide)
-
-    def lower(adapters: dict[str, Any]) -> Any:
-        return jax.jit(functools.partial(_sample, static, wide, adapters)).lower(numbers, times)
-
-    def build(_: Any) -> Any:
-        with faults.explained(repr(env)):
-            return with_suitable_keys(lower).compile({"xla_backend_optimization_level": 0})
-
-    return _SAMPLERS.get((static, wide), env, build), numbers
+def _asks_for_float64(parts: Any, steps: int) -> bool:
+    arrays = (x for x in jax.tree.leaves(parts) if isinstance(x, np.ndarray))
+    limit = min(getattr(spec, "float32_steps", math.inf) for spec in specs_in(parts))
+    return steps > min(limit, _MOST_STEPS) or not all(map(fits_32_bits, arrays))
 
 
-def _draw_sample(env: Environment, steps: int) -> tuple[np.ndarray, np.ndarray]:
-    """Means as (runs, times, arms), and rewards less their means. No seed enters."""
-    times = np.linspace(1, steps, 32 if env.arms <= 256 else 4).astype(np.int32)
-    with jax.enable_x64(True):
-        try:
-            sampler, numbers = _sampler(env, True, times)
-        except TypeError:  # code that mixes explicit float32 with default types
-            sampler, numbers = _sampler(env, False, times)
-        means, noise = sampler(numbers, times)
-    return np.asarray(means, np.float64), np.asarray(noise, np.float64)
+def _gaps(rows: np.ndarray) -> np.ndarray:
+    return rows.max(-1, keepdims=True) - rows
+
+
+def _rounding_shows(rows: np.ndarray, support: Support, each_row: bool) -> bool:
+    # Rates too rare for a 31-bit uniform draw, or too near 1 to be held.
+    margin = np.minimum(rows - support.low, support.high - rows)
+    margin = margin if each_row else margin.mean(0)
+    if support.whole and np.any((margin > 0) & (margin < 1e-4)):
+        return True
+    gaps = _gaps(rows)
+    distortion = np.abs(_gaps(rows.astype(np.float32)) - gaps)
+    if each_row and np.any(distortion > gaps / 2):
+        return True
+    axes = tuple(range(rows.ndim - 1))
+    return bool(np.any(distortion.sum(axes) > 1e-5 * gaps.sum(axes)))
 
 
 @np.errstate(all="ignore")  # NaN means are reported by the run itself, with their place
-def needs_float64(env: Environment, steps: int) -> bool:
-    if steps > 2**23:  # counts and running means
-        return True
-    means, noise = _draw_sample(env, steps)
-    support = Support(*env.support)
+def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
+    sample, support = draw_sample(env, steps, moment), Support(*env.support)
+    listed = env.listed_rewards(steps)
+    marking = (getattr(spec, "landmarks", None) for spec in specs_in(env))
+    landmarks = [np.atleast_2d(mark(steps)) for mark in marking if callable(mark)]
+    wide = (
+        _asks_for_float64(env, steps)
+        or sample.has_long_integers
+        or _rounding_shows(sample.means, support, each_row=False)
+        or any(_rounding_shows(rows, support, each_row=True) for rows in landmarks)
+    )
 
-    # Rates too rare for a 31-bit uniform draw, or too near 1 to be held.
-    margin = np.minimum(means - support.low, support.high - means).mean(0)
-    if support.whole and np.any((margin > 0) & (margin < 1e-4)):
-        return True
+    known = [sample.means, *landmarks, *([] if listed is None else [listed / 4])]
+    size = max(float(max(x.max(), -x.min())) for x in [*known, sample.noise / 4])
+    differences = [np.abs(sample.noise), _gaps(sample.means), *map(_gaps, landmarks)]
+    spread = next((x[x > 0] for x in differences if np.any(x > 0)), None)
+    fine = size if spread is None else float(np.quantile(spread, 0.1, method="higher"))
+    if spread is not None:
+        # A running mean moves by noise / count, which must stay clear of its last bit.
+        # Whole-number rewards round the same way again and again, so they need more room.
+        most_steps = (2**21 if support.whole else 2**26) * fine / size
+        squares_fail = size > 1e12 or fine < 1e-12
+        wide = wide or squares_fail or steps > most_steps or size / fine > 2**12
 
-    # Gaps that rounding the means would distort.
-    gaps = means.max(-1, keepdims=True) - means
-    rounded = means.astype(np.float32)
-    distortion = np.abs(rounded.max(-1, keepdims=True) - rounded - gaps)
-    if np.any(distortion.sum((0, 1)) > 1e-5 * gaps.sum((0, 1))):
-        return True
+    repeated = len(np.unique(sample.rewards)) < sample.rewards.size - 1
+    ties = support.whole or listed is not None or repeated
+    largest = max(-support.low, support.high) if support.whole else math.inf
+    return Scale(wide, size, fine, ties, largest)
 
-    # A running mean moves by noise / count, which must stay clear of its last bit. Whole-number
-    # rewards round the same way again and again, so they need more room.
-    spread = np.abs(noise[noise != 0]) if np.any(noise) else gaps[gaps > 0]
-    if not spread.size:
+
+def _needs_float64(learner: Any, scale: Scale, steps: int) -> bool:
+    """A hyperparameter scales changes to the state, which must show against the state itself."""
+    if learner is None:
         return False
-    fine, size = np.sort(spread)[spread.size // 10], max(np.abs(means).max(), spread.max() / 4)
-    if size > 1e12 or fine < 1e-12:  # squares would overflow or vanish
-        return True
-    most_steps = (2**21 if support.whole else 2**26) * fine / size
-    return bool(steps > most_steps or size / fine > 2**12)
+    shares = [1.0] if not scale.size > 0 else [scale.size, 1 / scale.size]
+    for leaf in jax.tree.leaves(learner):
+        if isinstance(leaf, float) and 0 < abs(leaf) < math.inf:
+            shares += [abs(leaf), 1 / abs(leaf), abs(1 - leaf) or 1]
+        elif isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
+            shares.append(1 / np.abs(leaf).max(initial=1, where=np.isfinite(leaf)))
+    resolution = min(scale.fine / scale.size, 2**-4) if scale.size > 0 else 2**-4
+    return bool(min(shares) * resolution < _LEAST_SHARE) or _asks_for_float64(learner, steps)
+
+
+def precision_for(
+    agent: Any, stop: Any, scale: Scale, steps: int, forced: bool | None
+) -> Precision:
+    """`forced` is true for float64 throughout, and false for float32."""
+    flags = [forced] * 3
+    if forced is None:
+        flags = [scale.wide or _needs_float64(x, scale, steps) for x in (None, agent, stop)]
+    env, wide, wide_stop = map(bool, flags)
+    long_sums = min(scale.largest_whole, 2**53) ** 2 * steps >= (2**53 if wide else 2**24)
+    return Precision(env, wide, wide_stop or wide, Needs(scale.ties, long_sums))

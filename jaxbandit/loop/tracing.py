@@ -1,8 +1,8 @@
 """Trace one run, with its recording and its checks, into programs."""
 
+import contextlib
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.interaction import Interaction, States, cast_like, threefry_key
+from jaxbandit.core.interaction import Interaction, Precision, States, Step, cast_like, threefry_key
+from jaxbandit.core.trimming import trimmed
 from jaxbandit.loop import faults
-from jaxbandit.loop.participants import Participants, join_numbers, split_numbers
+from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Named, Recorder
 from jaxbandit.loop.tally import Layout
 from jaxbandit.vectorize import philox
@@ -22,7 +23,7 @@ from jaxbandit.vectorize.program import Program, fingerprint, is_key, trace
 
 class Setting(NamedTuple):
     steps: int
-    wide: bool  # float64
+    precision: Precision
     dense: bool  # every step is recorded
     checks: bool
     per_run: tuple[str, ...] = ()  # curves that are also kept for each run
@@ -55,7 +56,12 @@ class TracedRun:
     @functools.cached_property
     def fingerprint(self) -> str:
         layouts = [list(layout) for layout in (self.curves, self.snapshots, self.totals)]
-        return fingerprint([self.start, self.step, self.close, self.finish], layouts, self.setting)
+        return fingerprint(
+            [self.start, self.step, self.close, self.finish],
+            layouts,
+            self.state_names,
+            self.setting,
+        )
 
     @functools.cached_property
     def cost(self) -> int:
@@ -77,42 +83,46 @@ class TracedRun:
 
 
 class _Run:
-    """The run's functions. Users' code is traced in the study's precision, the rest in 64 bits."""
+    """The run's functions. Users' code is traced in its side's precision, the rest in 64 bits."""
 
     def __init__(
         self, parts: Participants, key: Array, setting: Setting, adapters: dict[str, Any]
     ) -> None:
         self.parts, self.key, self.setting = parts, key, setting
-        self.interaction = Interaction(parts.agent, parts.env, setting.steps, **adapters)
-
-    def precision(self) -> Any:
-        return jax.enable_x64(self.setting.wide)
+        self.interaction = Interaction(
+            parts.agent, parts.env, setting.steps, setting.precision, **adapters
+        )
 
     def start(self) -> Carry:
-        parts, none = self.parts, jnp.int32(0)
-        with self.precision():
-            states = self.interaction.start(self.key)
-            monitor = parts.stop.init(parts.env.arms, self.setting.steps) if parts.stop else ()
-        recorded = tuple(
-            recorder.init(parts.env.arms, states.agent) for recorder in parts.recorders
-        )
-        carry = Carry(states, recorded, {}, monitor, none, jnp.uint32(0), none)
-        if self.setting.dense:
-            return carry
-        flows = jax.eval_shape(lambda carry: self.advance(carry, jnp.int32(1))[1], carry)
-        return carry._replace(window={name: jnp.zeros(flow.shape) for name, flow in flows.items()})
+        parts, precision, none = self.parts, self.setting.precision, jnp.int32(0)
+        states, shapes = self.interaction.start(self.key)
+        monitor = ()
+        if parts.stop:
+            with jax.enable_x64(precision.stop):
+                monitor = parts.stop.init(parts.env.arms, self.setting.steps)
+                monitor = trimmed(monitor, precision.needs)
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        blank = Step._make((*zeros, parts.agent))
+        recorded = tuple(recorder.init(states.agent, blank) for recorder in parts.recorders)
+        flows = {} if self.setting.dense else self._flows(states.agent, blank)
+        window = {name: jnp.zeros(flow.shape) for name, flow in flows.items()}
+        return Carry(states, recorded, window, monitor, none, jnp.uint32(0), none)
+
+    def _flows(self, state: Any, step: Step) -> Named:
+        flows = _merged(recorder.flows(state, step) for recorder in self.parts.recorders)
+        # Narrow rows take less of the cache.
+        return {k: x.astype(jnp.promote_types(x.dtype, np.float32)) for k, x in flows.items()}
 
     def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named]:
         parts = self.parts
-        with self.precision():
-            t = t.astype(int)
-            states, step, pull = self.interaction.step(self.key, carry.states, t)
-            states = cast_like(carry.states, states)
-            flows = _merged(recorder.flows(states.agent, step) for recorder in parts.recorders)
-            flows = {name: flow.astype(float) for name, flow in flows.items()}
-            if parts.stop:
-                monitor = parts.stop.update(carry.monitor, pull)
-                done = parts.stop.done(monitor, t)
+        states, step, pull = self.interaction.step(self.key, carry.states, t)
+        states = cast_like(carry.states, states)
+        flows = self._flows(states.agent, step)
+        if parts.stop:
+            with jax.enable_x64(self.setting.precision.stop):
+                seen = pull._replace(reward=pull.reward.astype(float), t=t.astype(int))
+                monitor = parts.stop.update(carry.monitor, seen)
+                done = parts.stop.done(monitor, seen.t)
         pairs = zip(parts.recorders, carry.recorded, strict=True)
         recorded = tuple(recorder.update(own, states.agent, step) for recorder, own in pairs)
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
@@ -153,7 +163,7 @@ class _Run:
         parts, key = self.parts, jax.random.fold_in(self.key, 2**32 - 1)
 
         def recommend(state: Any) -> Array:
-            with self.precision():
+            with jax.enable_x64(self.setting.precision.agent):
                 return jnp.asarray(parts.agent.recommend(self.interaction.agent_key(key), state))
 
         pairs = zip(parts.recorders, carry.recorded, strict=True)
@@ -202,7 +212,7 @@ def _close(
 
 
 def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
-    numbers, static = split_numbers(parts, setting.wide)
+    numbers, static = parts.split(setting.precision)
     key = jax.eval_shape(philox.key)
     t = jax.ShapeDtypeStruct((), np.int32)
     key_kinds: list[Any] = []  # of each leaf of the carry; None for a plain array
@@ -219,7 +229,7 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
         return jax.tree.unflatten(structure, map(leaf, leaves, key_kinds))
 
     def run(numbers: list[Array], key: Array) -> _Run:
-        return _Run(join_numbers(numbers, static), key, setting, adapters)
+        return _Run(Participants.joined(numbers, static), key, setting, adapters)
 
     def start(numbers: list[Array], key: Array) -> Carry:
         carry = run(numbers, key).start()
@@ -245,16 +255,17 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
 
 
 def with_suitable_keys(attempt: Callable[[dict[str, Any]], Any]) -> Any:
-    """Call `attempt` with the engine's keys, or with JAX's own for a side that needs them."""
-    for env, agent in itertools.product((False, True), repeat=2):
-        sides = {"agent_key": agent, "env_key": env}
-        try:
-            return attempt({side: threefry_key for side, needed in sides.items() if needed})
-        except (NotImplementedError, TypeError, ValueError):
-            if agent and env:
-                raise
+    """Call `attempt` with the engine's keys, or with JAX's own for a side that needs them.
+
+    `jax.random.poisson` raises NotImplementedError for any other kind.
+    """
+    for sides in ((), ("agent_key",), ("env_key",)):
+        with contextlib.suppress(NotImplementedError):
+            return attempt(dict.fromkeys(sides, threefry_key) | {"strict_keys": True})
+    return attempt({"agent_key": threefry_key, "env_key": threefry_key})
 
 
-def trace_run(parts: Participants, setting: Setting) -> TracedRun:
-    with jax.enable_x64(True), faults.explained(f"{parts.agent!r} in {parts.env!r}"):
+def trace_run(who: str, parts: Participants, setting: Setting) -> TracedRun:
+    """Needs the engine's settings."""
+    with faults.explained(who):
         return with_suitable_keys(functools.partial(_trace, parts, setting))

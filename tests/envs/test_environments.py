@@ -7,7 +7,8 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.api.preparing import cell_maker
+from jaxbandit.api.preparing import Preparer
+from jaxbandit.core.interaction import Precision
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Totals
 from jaxbandit.loop.tracing import Setting
@@ -202,9 +203,44 @@ def test_bad_data(make, message):
 
 
 def test_a_table_is_held_once_however_many_agents_meet_it():
-    table, make = envs.Table(np.zeros((20_000, 2))), cell_maker(1, np.array([1]), 0)
-    setting = Setting(1, wide=False, dense=True, checks=True)
+    table, preparer = envs.Table(np.zeros((20_000, 2))), Preparer(0)
+    setting = Setting(1, Precision(False, False, False), dense=True, checks=True)
     first, second = (
-        make("", Participants(agents.UCB(c), table, (Totals(),)), setting) for c in (1, 2)
+        preparer.cell(
+            "", Participants(agents.UCB(c), table, (Totals(),)), setting, 1, np.array([1])
+        )
+        for c in (1, 2)
     )
     assert first.numbers[-1] is second.numbers[-1] and first.numbers[-1].shape == (20_000, 2)
+
+
+def test_a_table_judges_a_recommendation_by_its_columns():
+    table = envs.Table([[1, 0]] * 99 + [[0, 1]])
+    result = jb.simulate(agents.UCB(), table, runs=8, steps=100, keep="recommendation")
+    assert not result.error.any() and not result.simple_regret.any()
+
+
+def test_series_are_matched_by_their_index():
+    log = pd.DataFrame({"arm": list("aabb"), "sales": [9, 8, 1, 2]})
+    assert envs.Empirical(log.arm, log.sales.sort_values()).averages.tolist() == [8.5, 1.5]
+    with pytest.raises(ValueError, match="different indexes"):
+        envs.Empirical(log.arm, log.sales.set_axis([2, 3, 4, 5]))
+
+
+def test_a_series_is_a_prior_in_the_order_of_the_arms():
+    env, prior = envs.Empirical(list("ab"), [0, 1]), pd.Series({"b": 1e3, "a": 1e-3})
+    with pytest.raises(ValueError, match=r"order \['b', 'a'\], but the arms are \['a', 'b'\]"):
+        jb.simulate(agents.BetaThompson(prior), env, runs=8, steps=1)
+    assert jb.simulate(agents.BetaThompson(prior.sort_index()), env, runs=8, steps=1).regret == 0
+
+
+def test_numbers_and_tuples_as_arm_names():
+    options = {"runs": 1, "steps": 1, "keep": "arms"}
+    result = jb.simulate(Always(2), envs.Empirical([1, 2, 3], [0, 1, 2]), **options)
+    assert result.pulls.sel(arm=3) == 1
+    pairs = [("x", 1), ("x", 2), ("y", 1)]
+    for env in (
+        envs.Empirical(pairs, [0, 1, 2]),
+        envs.Table(pd.DataFrame(np.eye(3), columns=pairs)),
+    ):
+        assert jb.simulate(Always(2), env, **options).pulls.sel(arm="y, 1") == 1

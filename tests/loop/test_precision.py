@@ -3,8 +3,11 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.loop.precision import needs_float64
+from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.precision import scale_of
 from tests.helpers import TESTBED, Always, assert_agrees
+
+ROWS = np.random.default_rng(0).integers(100, size=(5000, 2)) / 100
 
 
 @pytest.mark.parametrize(
@@ -24,11 +27,19 @@ from tests.helpers import TESTBED, Always, assert_agrees
         (envs.Bernoulli([1e-7, 2e-7]), 10, True),
         (envs.Bernoulli([0.5, 1 - 1e-7]), 10, True),
         (envs.Bernoulli([0.8, 0.9]), 10**6, True),
+        # What a sample would miss
+        (envs.Table(ROWS), 5000, False),
+        (envs.Table(np.where(np.arange(5000)[:, None] == 77, 1e8, ROWS)), 5000, True),
+        (envs.Table(np.where(np.arange(5000)[:, None] == 77, [0.5, 0.5 + 1e-9], ROWS)), 5000, True),
+        (envs.Gaussian(envs.Piecewise([[0, 1], [1e8, 1e8], [0, 1]], [70, 72])), 5000, True),
+        (envs.Bernoulli(envs.Piecewise([[0.4], [1e-8], [0.4]], [70, 72])), 5000, True),
+        (envs.Empirical([0, 0, 0], [0.1, 0.2, 1e6], weight=[1e8, 1e8, 1]), 10, True),
+        (envs.Gaussian(envs.RandomWalk([0, 0], 10)), 10**4, True),
     ],
     ids=repr,
 )
 def test_which_problems_are_widened(env, steps, wide):
-    assert needs_float64(env, steps) == wide
+    assert scale_of(env, steps, Moment()).wide == wide
 
 
 def test_means_near_a_million_behave_as_those_near_zero():
