@@ -1,14 +1,27 @@
 """Catching mistakes in agents and environments, while tracing and while running."""
 
 import contextlib
+import os
+import site
+import sysconfig
 import traceback
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 
-from jaxbandit.loop.freshness import is_library_file
 from jaxbandit.vectorize.program import Program, Var
+
+_LIBRARIES = tuple(
+    os.path.join(folder, "")
+    for folder in (
+        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+        str(Path(__file__).parents[1]),
+    )
+)
 
 
 class SimulationError(RuntimeError):
@@ -42,7 +55,9 @@ def explained(who: str) -> Iterator[None]:
 def _place(error: BaseException) -> str:
     """The deepest line outside the libraries."""
     frames = [
-        f for f in traceback.extract_tb(error.__traceback__) if not is_library_file(f.filename)
+        f
+        for f in traceback.extract_tb(error.__traceback__)
+        if not f.filename.startswith(_LIBRARIES)
     ]
     return f" in {frames[-1].name}, line {frames[-1].lineno}" if frames else ""
 
