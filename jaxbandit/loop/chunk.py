@@ -31,8 +31,10 @@ def make_chunk(run: TracedRun, plan: Plan) -> Chunk:
     kept = [var for var, after in zip(before, run.step.outputs, strict=False) if var is after]
 
     # Each split hands its results to `rest` as further inputs.
-    once, rest = hoist_steady(run.step, given + kept)
-    ahead, rest = hoist_timed(rest, given + once.outputs, now)
+    once, ahead, rest = Program(given, [], []), Program([*given, now], [], []), run.step
+    if plan.rewrite:
+        once, rest = hoist_steady(rest, given + kept)
+        ahead, rest = hoist_timed(rest, given + once.outputs, now)
     prelude = Program(given + before, once.ops, once.outputs)
 
     observed = run.step.outputs[carried:]
@@ -40,6 +42,13 @@ def make_chunk(run: TracedRun, plan: Plan) -> Chunk:
         var.size * (8 if var.is_key else var.dtype.itemsize) for var in ahead.outputs + observed
     )
     length = plan.chunk(per_step, run.setting.steps, dense)
+
+    # A part of the carry that only repeats a record need not be written at each step.
+    repeats = {
+        i: observed.index(after)
+        for i, (var, after) in enumerate(zip(before, run.step.outputs, strict=False))
+        if plan.rewrite and after in observed and var not in run.step.used
+    }
 
     def chunk(
         constants: list[Array],
@@ -58,7 +67,8 @@ def make_chunk(run: TracedRun, plan: Plan) -> Chunk:
             draws = [lax.dynamic_index_in_dim(x, row, keepdims=False) for x in drawn]
             out = rest(*constants, t + 1 + i.astype(np.int32), *state[0], *steady, *draws)
             pairs = zip(state[1], out[carried:], strict=True)
-            return out[:carried], [lax.dynamic_update_index_in_dim(a, x, row, 0) for a, x in pairs]
+            after = [state[0][i] if i in repeats else out[i] for i in range(carried)]
+            return after, [lax.dynamic_update_index_in_dim(a, x, row, 0) for a, x in pairs]
 
         state = carry, rows
         any_count = functools.partial(lax.fori_loop, np.int32(0), steps, step, state)
@@ -67,6 +77,8 @@ def make_chunk(run: TracedRun, plan: Plan) -> Chunk:
         else:  # with a fixed count, the host need not read the loop's test after each step
             whole = functools.partial(lax.fori_loop, 0, length, step, state)
             carry, rows = lax.cond(steps == length, whole, any_count)
+        for i, row in repeats.items():
+            carry[i] = lax.dynamic_index_in_dim(rows[row], steps - 1, keepdims=False)
         if dense:
             return carry, rows
         closed = run.close(window, *carry)

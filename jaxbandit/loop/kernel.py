@@ -44,8 +44,8 @@ class LoopState(NamedTuple):
 class Kernel:
     """Builds `advance(numbers, record_at, order, loop) -> loop`. Needs 64-bit types."""
 
-    def __init__(self, run: TracedRun, plan: Plan) -> None:
-        self.run, self.plan = run, plan
+    def __init__(self, run: TracedRun, plan: Plan, hinted: bool = True) -> None:
+        self.run, self.plan, self.hinted = run, plan, hinted and plan.on_cpu and plan.rewrite
         self.chunk = make_chunk(run, plan)
         self.rows = self.chunk.length if run.setting.dense else 1
         self.evaluate = batching.evaluate if plan.rewrite else batching.evaluate_plainly
@@ -80,7 +80,7 @@ class Kernel:
         )
 
     def advance(self, *args: Any) -> tuple[LoopState, Any]:
-        if self.plan.on_cpu and not is_one_function(self.chunk.program):
+        if self.hinted and not is_one_function(self.chunk.program):
             return as_one_function(self._advance, *args)
         return self._advance(*args), None
 

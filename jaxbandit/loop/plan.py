@@ -62,4 +62,5 @@ def make_plan(
     work = width * max(steps * run.cost, run_bytes // 8, 16)
     blocks = 2 ** (max(TASK_STEPS // work, 1).bit_length() - 1)
     interval = int(np.percentile(np.diff(record_at, prepend=0), 75, method="higher"))
+    rewrite = rewrite and not any(p.has_mutable_arrays for p in (run.start, run.step, run.finish))
     return Plan(width, blocks, len(record_at), interval, on_cpu, rewrite)

@@ -58,7 +58,7 @@ def _apply(
         return op.bind(*arrays) if written is None else written
     if op.name == "cond":
         return _cond(block, op, args, out)
-    if op.name == "while":
+    if variation.is_single_loop(op):
         return _while(block, op, args, variation.of_while(program, op, [arg.kind for arg in args]))
     if op.name == "scan" and (layout := variation.scan_layout(op)):
         return _scan(block, op, args, out, *layout)

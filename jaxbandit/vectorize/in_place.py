@@ -8,10 +8,10 @@ access is made to depend on the one before, through a zero that no compiler can 
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit.vectorize import compat
 from jaxbandit.vectorize.lanes import Block, Value, as_bits, from_bits, has_bits
 from jaxbandit.vectorize.philox import in_one_pass
 from jaxbandit.vectorize.program import Program, Var
@@ -24,7 +24,7 @@ def overwritten(program: Program) -> set[Var]:
 
 
 def _is_large(x: Array) -> bool:
-    return jax.__version_info__ >= (0, 12) and x.size * x.dtype.itemsize >= _LARGE_BYTES
+    return compat.SPLITS_AT_LARGE_ARRAYS and x.size * x.dtype.itemsize >= _LARGE_BYTES
 
 
 def _zero_after(block: Block, earlier: Sequence[Array], dtype: Any) -> Array:
@@ -88,4 +88,5 @@ def write_each_lane(block: Block, x: Array, position: dict[int, Value], written:
             x, lax.dynamic_slice_in_dim(written, lane, 1, -1), (*corner, lane)
         )
 
-    return lax.fori_loop(0, block.width, write, x)
+    # Not fori_loop: where that holds x in a mutable array, as under JAX_SCAN3, results go wrong.
+    return lax.while_loop(lambda c: c[0] < block.width, lambda c: (c[0] + 1, write(*c)), (0, x))[1]

@@ -18,10 +18,11 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
+from jaxbandit.vectorize import compat
+
 u32, u64 = np.uint32, np.uint64
 WORDS = 4
 _FOLD = 1 << 32  # keeps fold_in(key, i) apart from split(key)[i]
-_VECTOR_LANES = 32 if jax.__version_info__ >= (0, 12) else 64  # from here the cipher is SIMD
 Seed = tuple[Any, Any]  # its low and high 32 bits
 
 
@@ -171,7 +172,7 @@ def block_bits(
     full = (*path.shape, lanes)
     counters: tuple[Array, ...] = (element, *halves(path))
     axis = path.ndim
-    if lanes < _VECTOR_LANES:  # too few for the inner loop, so they go first
+    if lanes < compat.CIPHER_LANES:  # too few for the inner loop, so they go first
         axis, counters = 0, tuple(in_one_pass(x.reshape(-1))[0] for x in counters)
     wide = (jnp.repeat(jnp.expand_dims(x, axis), lanes // WORDS, axis) for x in counters)
     element, *path_words = wide

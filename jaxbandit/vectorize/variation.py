@@ -37,7 +37,7 @@ def of_outputs(program: Program, op: Op, args: list[Kind]) -> list[Kind]:
     if op.name == "cond" and args[0] is SAME:
         outputs = [infer(branch, args[1:]) for branch in op.bodies["branches"]]
         return [join_all(*kinds) for kinds in zip(*outputs, strict=True)]
-    if op.name == "while":
+    if is_single_loop(op):
         return of_while(program, op, args).carry
     if op.name == "scan" and (layout := scan_layout(op)):
         (body,), (consts, carried) = op.bodies["jaxpr"], layout
@@ -45,6 +45,11 @@ def of_outputs(program: Program, op: Op, args: list[Kind]) -> list[Kind]:
         carry = settle(args[consts:][:carried], lambda c: infer(body, fixed + c + rows))
         return carry + infer(body, fixed + carry + rows)[carried:]
     return [VARIES] * count
+
+
+def is_single_loop(op: Op) -> bool:
+    """A while loop with one test. Under the user's own `vmap` it has one for each element."""
+    return op.name == "while" and not op.bodies["cond_jaxpr"][0].outputs[0].shape
 
 
 class WhileKinds(NamedTuple):

@@ -11,7 +11,7 @@ from jaxbandit import sampling
 from jaxbandit.vectorize import batching, philox
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Value
 from jaxbandit.vectorize.program import trace
-from jaxbandit.vectorize.xla import CPU_OPTIONS, as_one_function
+from jaxbandit.vectorize.xla import CPU_OPTIONS, as_one_function, supported
 
 WIDTH, SEED, FIRST = 32, (np.uint32(1), np.uint32(8)), 64
 FLOATS = [0.0, -0.0, 1.0, 1.0, -2.0, 3.0, 0.5, np.inf, -np.inf, np.nan]
@@ -34,7 +34,7 @@ def both_ways(function, args, shared, on_cpu=True):
 
     with jax.enable_x64(True):
         inputs = SEED, np.uint32(FIRST), *args
-        options = CPU_OPTIONS if jax.default_backend() == "cpu" else None
+        options = supported(CPU_OPTIONS) if jax.default_backend() == "cpu" else None
         whole = jax.jit(lambda *a: as_one_function(batched, *a)).lower(*inputs).compile(options)
         axes = [0, *(None if same else 0 for same in shared)]
         plain = jax.jit(jax.vmap(lambda run, *a: function(philox.key(SEED, 0, run), *a), axes))
@@ -207,6 +207,40 @@ STEPS = [
         jnp.exp(numeric(x) % 2),
     ),
 ]
+
+
+def batched_loops(key, x, m, i, j):
+    def count_up(limit):
+        return lax.while_loop(lambda n: n < limit, lambda n: n + 1, 0)
+
+    shapes, loop_keys = 0.5 + jnp.arange(2.0) + i % 3, jax.random.split(key, 2)
+    return (
+        x,
+        jax.vmap(count_up)(jnp.stack([i % 4, j % 3])),
+        jax.vmap(lambda row: lax.fori_loop(0 * j, j % 3, lambda n, c: c.at[n].set(c[0]), row))(
+            m[:2]
+        ),
+        jax.vmap(lambda k, a: lax.cond(a > 1, sampling.uniform, sampling.normal, k))(
+            loop_keys, shapes
+        ),
+    )
+
+
+def matrices(key, x, m, i, j):
+    a = jnp.clip(jnp.nan_to_num(m[:4, :4].astype("float64")), -3, 3)
+    spd, v = a @ a.T + jnp.eye(len(a)), a[i]
+    inverse = jnp.linalg.inv(spd)
+    return (
+        x,
+        inverse - jnp.outer(inverse @ v, v @ inverse) / (1 + v @ inverse @ v),
+        jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(spd), v, lower=True),
+        jnp.einsum("ab,kbc,c->ka", a, jnp.stack([spd, a]).at[j % 2].add(jnp.outer(v, v)), v),
+        jnp.trace(spd),
+        jnp.diag(v),
+    )
+
+
+STEPS += [batched_loops, matrices]
 TYPES = ["float32", "float64", "int32", "bool", "float32", "int64", "uint8"]
 
 
@@ -231,6 +265,13 @@ def test_random_programs(seed):
     args += [rng.choice(edges, WIDTH).astype(index_type) for _ in range(2)]
     args = [x[0] if same else x for x, same in zip(args, shared, strict=True)]
     assert_same(program, args, shared, on_cpu=seed % 6 != 5)
+
+
+def test_a_rejection_sampler_under_the_users_own_vmap():
+    def draws(key, shapes):
+        return jax.vmap(sampling.beta, (0, 0, None))(jax.random.split(key, 3), shapes, 2.0)
+
+    assert_same(draws, [np.random.default_rng(0).uniform(0.5, 3, (WIDTH, 3))], [False])
 
 
 def test_reading_keeps_the_sign_of_zero():

@@ -1,0 +1,89 @@
+"""The devices, cores and memory that this process may use.
+
+The usual calls report the whole host, even inside a container or a SLURM job.
+"""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import psutil
+
+_GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+
+
+def local_devices() -> list[Any]:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if chosen is None:
+        return jax.local_devices()
+    return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's groups and of all above them, in cgroup version 1 or 2."""
+    for line in _words(_MEMBERSHIP):
+        with contextlib.suppress(ValueError):
+            _, controllers, group = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(group.lstrip("/"))
+                yield from (_GROUPS / controllers / folder for folder in (own, *own.parents))
+
+
+def _limit(text: str | None, unit: float = 1) -> float:
+    """No limit is written as "max", -1 or 0, or not at all."""
+    return int(text) * unit if text and text.isdecimal() and int(text) else math.inf
+
+
+@functools.cache
+def _group_cores() -> float:
+    quotas = (
+        _words(group / "cpu.max")
+        or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        for group in _control_groups("cpu")
+    )
+    shares = (_limit(words[0]) / int(words[1]) for words in quotas if len(words) == 2)
+    return min(shares, default=math.inf)
+
+
+def _job_cores() -> float:
+    given = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    return _limit(given)
+
+
+def cores() -> int:
+    visible = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(visible or 1, _group_cores(), _job_cores()))
+
+
+def memory() -> float:
+    """In bytes."""
+    limits = [psutil.virtual_memory().total]
+    for group in _control_groups("memory"):
+        limits += map(
+            _limit, _words(group / "memory.max") + _words(group / "memory.limit_in_bytes")
+        )
+    allotted = os.environ.get("SLURM_CPUS_ON_NODE") or os.environ.get("SLURM_CPUS_PER_TASK") or "1"
+    limits.append(_limit(os.environ.get("SLURM_MEM_PER_NODE"), 2**20))
+    limits.append(_limit(os.environ.get("SLURM_MEM_PER_CPU"), 2**20 * _limit(allotted)))
+    return min(limits)
+
+
+def require_memory(size: float, what: str, advice: str) -> None:
+    """Refuse what would take more than half of it."""
+    if size > 2**24 and size > (limit := memory() / 2):
+        raise ValueError(
+            f"{what} would take {size / 1e9:,.1f} GB, more than half of the memory that this "
+            f"process may use ({limit / 1e9:,.1f} GB). {advice}"
+        )

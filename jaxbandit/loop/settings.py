@@ -1,0 +1,29 @@
+"""The JAX settings under which the engine works, whatever the caller's are."""
+
+import contextlib
+from collections.abc import Iterator
+
+import jax
+
+from jaxbandit.vectorize import compat
+
+
+@contextlib.contextmanager
+def engine_settings() -> Iterator[None]:
+    """They hold for one thread, so each worker enters them itself.
+
+    The debugging aids would trip over the engine's own doings: it marks undefined estimates with
+    NaN, and checks the states for NaN itself.
+    """
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.disable_jit(False),
+        jax.debug_key_reuse(False),
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.check_tracer_leaks(False),
+        jax.transfer_guard("allow"),
+        compat.without_scan3(),
+    ):
+        yield

@@ -1,0 +1,91 @@
+"""What the engine cannot do, or a later JAX drops, costs speed and never the result."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+
+import jaxbandit as jb
+from jaxbandit import agents, envs
+from jaxbandit.vectorize import compat, xla
+from jaxbandit.vectorize.rules.table import RULES
+from tests.helpers import assert_as_plain_scan, run_script
+
+COINS = envs.Bernoulli([0.2, 0.5, 0.7])
+STEPS = itertools.count(71)  # a new horizon is a new program
+
+
+def broken(*args):
+    raise AttributeError("gone")
+
+
+def check(agent=agents.GaussianThompson(), runs=8, **options):
+    result = jb.simulate(agent, COINS, runs=runs, steps=next(STEPS), **options)
+    assert_as_plain_scan(result, agent, COINS)
+
+
+def test_an_unknown_compiler_option_is_left_out(monkeypatch):
+    usual = dict(xla.supported(xla.CPU_OPTIONS))
+    monkeypatch.setitem(xla.CPU_OPTIONS, "xla_cpu_dropped_long_ago", True)
+    assert xla.supported(xla.CPU_OPTIONS) == usual
+    check()
+
+
+def test_a_hint_that_fails_is_left_out(monkeypatch):
+    monkeypatch.setattr(compat, "call_marked", broken)
+    monkeypatch.setattr(compat, "JOINS_SMALL_LOOPS", False)
+    check()
+
+
+def test_a_rule_that_fails_falls_back_to_vmap(monkeypatch):
+    monkeypatch.setitem(RULES, "add", broken)
+    with pytest.warns(UserWarning, match=r"plain jax\.vmap.*gone"):
+        check()
+
+
+@pytest.mark.parametrize("runs, record_at", [(8, 3), (40, None)])
+def test_narrow_blocks_are_a_plain_scan(runs, record_at):
+    check(
+        agents.Delayed(agents.SlidingWindow(agents.EpsilonGreedy(), 9), 2),
+        runs,
+        record_at=record_at,
+    )
+
+
+class Mutating(agents.IndexAgent, agents.AveragingAgent):
+    def index(self, state, t):
+        first, second = (jax.new_ref(jax.numpy.zeros(3)) for _ in range(2))
+        first[...] += state.value
+        second[...] += 1 / (state.count + 0.1)
+        return first[...] + 2 * second[...]
+
+
+def test_mutable_arrays_run_with_plain_vmap():
+    check(Mutating())
+
+
+def test_users_settings(tmp_path):
+    code = """
+        import jax, jaxbandit as jb
+
+        agent = jb.agents.BurnIn(jb.agents.BetaThompson(), 2)
+        study = agent, jb.envs.Bernoulli([0.2, 0.5, 0.7])
+        result = jb.simulate(*study, runs=8, steps=9, keep="estimates")
+        print(result.run_reward.sum().item())
+    """
+    flags = "DISABLE_JIT DEBUG_KEY_REUSE DEBUG_NANS DEBUG_INFS CHECK_TRACER_LEAKS ENABLE_X64 SCAN3"
+    settings = {f"JAX_{flag}": "1" for flag in flags.split()}
+    settings |= {"JAX_NUMPY_DTYPE_PROMOTION": "strict", "JAX_TRANSFER_GUARD": "disallow"}
+    study = agents.BurnIn(agents.BetaThompson(), 2), COINS
+    expected = jb.simulate(*study, runs=8, steps=9).run_reward.sum()
+    assert float(run_script(tmp_path, code, **settings)) == expected
+
+
+def test_a_wrapper_is_an_argument_of_jit():
+    @jax.jit
+    def regret(agent):
+        return jb.rollout(agent, COINS, jax.random.key(0), 3).regret.sum()
+
+    with jax.numpy_dtype_promotion("strict"):
+        assert np.isfinite(regret(agents.Delayed(agents.UCB(), 3)))
