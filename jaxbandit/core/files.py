@@ -1,27 +1,33 @@
-"""Writing a file so that a reader sees all of it or none."""
+"""Paths as users type them, and writing a file so that a reader sees all of it or none."""
 
-import contextlib
 import os
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 
+PathLike = str | os.PathLike[str]
 
-@contextlib.contextmanager
-def replacing(path: Path, durable: bool = False) -> Iterator[Path]:
-    """Yield a temporary path, which takes the place of `path` if the block succeeds.
+
+def user_path(path: PathLike) -> Path:
+    return Path(os.path.expanduser(path))
+
+
+def write_whole(path: PathLike, *parts: bytes | memoryview, durable: bool = True) -> None:
+    """Replace a file once its new content is all written. A failure leaves nothing behind.
 
     `durable` makes missing folders, and waits for the disk so that a power cut is safe too.
     """
+    target = Path(os.path.realpath(user_path(path)))
     if durable:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{uuid.uuid4().hex}.partial")
+        target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = target.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        yield temporary
-        if durable:
-            with temporary.open("rb+") as file:
+        with temporary.open("wb") as file:
+            file.writelines(parts)
+            if durable:
+                file.flush()
                 os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except BaseException:
+        os.replace(temporary, target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from error
+    finally:
         temporary.unlink(missing_ok=True)
-        raise

@@ -1,20 +1,59 @@
-"""Pickling a job, with classes from the user's script or notebook sent by value."""
+"""Pickling a job, with classes from the user's script or notebook sent by value.
+
+Large arrays stay apart, under their digests, so that each need be sent only once.
+"""
 
 import copy
 import dataclasses
 import inspect
 import io
+import pickle
+from collections.abc import Mapping
 from typing import Any
 
 import cloudpickle
 import equinox as eqx
+import jax
+import numpy as np
+
+from jaxbandit.core.describe import digest
+from jaxbandit.vectorize.program import is_key
+
+_LARGE_BYTES = 2**17
 
 
 def _placeholder_init(self: Any) -> None:
     pass
 
 
+class Parcels:
+    """Large arrays by digest."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._digests: dict[int, tuple[str, Any]] = {}
+
+    def add(self, array: Any) -> str:
+        if id(array) not in self._digests:
+            plain = np.asarray(array)
+            name = f"{plain.dtype}{plain.shape}{digest(plain)}"
+            self._digests[id(array)] = name, array  # held, to keep its id
+            self.arrays[name] = plain
+        return self._digests[id(array)][0]
+
+
 class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: Any, parcels: Parcels) -> None:
+        super().__init__(file)
+        self.parcels, self.needed = parcels, set[str]()
+
+    def persistent_id(self, value: Any) -> tuple[str, bool] | None:
+        is_array = isinstance(value, np.ndarray | jax.Array) and not is_key(value)
+        if not is_array or value.nbytes < _LARGE_BYTES or value.dtype.hasobject:
+            return None
+        self.needed.add(name := self.parcels.add(value))
+        return name, isinstance(value, jax.Array)
+
     def reducer_override(self, value: Any) -> Any:
         """Cloudpickle fills a class after making it, but Equinox needs the fields at once."""
         if value is dataclasses.MISSING:  # told by identity, which a copy would lose
@@ -39,7 +78,18 @@ class _Pickler(cloudpickle.Pickler):
         return make, (metaclass, name, bases, namespace, *tracking), *filling
 
 
-def dumps(value: Any) -> bytes:
+def dumps(value: Any, parcels: Parcels) -> tuple[bytes, set[str]]:
+    """The pickle, and the digests of the arrays that it needs."""
     with io.BytesIO() as file:
-        _Pickler(file).dump(value)
-        return file.getvalue()
+        (pickler := _Pickler(file, parcels)).dump(value)
+        return file.getvalue(), pickler.needed
+
+
+def loads(payload: bytes, arrays: Mapping[str, np.ndarray]) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, reference: tuple[str, bool]) -> Any:
+            name, is_jax = reference
+            with jax.enable_x64(True):
+                return jax.device_put(arrays[name]) if is_jax else arrays[name]
+
+    return Unpickler(io.BytesIO(payload)).load()

@@ -3,19 +3,17 @@
 import collections
 import concurrent.futures as futures
 import contextlib
-from collections.abc import Generator, Iterator, Sequence
-from typing import Protocol
+from collections.abc import Iterator, Sequence
+from typing import cast
 
 from jaxbandit.execution.cell import Cell
+from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.progress_bar import Meter
-from jaxbandit.execution.workers import Done, Remote, Task, Threads
+from jaxbandit.execution.remote import Remote
+from jaxbandit.execution.workers import Ended, Task, Threads, Workers
 from jaxbandit.loop.tally import Tally
 
-
-class Keeper(Protocol):
-    def lists(self, cell: Cell, runs: range) -> bool: ...
-    def load(self, cell: Cell, runs: range) -> Tally | None: ...
-    def save(self, cell: Cell, runs: range, tally: Tally) -> None: ...
+_LAST_WAIT = 20.0  # seconds for running tasks to hand over their progress after Ctrl-C
 
 
 def _batches(tasks: Iterator[Task], steps: int) -> Iterator[list[Task]]:
@@ -35,62 +33,76 @@ def running(
     cells: Sequence[Cell],
     runs: range,
     progress: bool | None,
-    keeper: Keeper | None = None,
+    store: Store | None = None,
     executor: futures.Executor | None = None,
     threads: int | None = None,
 ) -> Iterator[Iterator[tuple[Cell, Tally]]]:
     """Start compiling, and give every task's tally, by cell and then by run."""
-    with contextlib.ExitStack() as stack:
-        meter = Meter(len(runs) * sum(cell.job.setting.steps for cell in cells), progress)
-        workers = Remote(executor, meter) if executor else Threads(threads, meter)
-        tallies = _in_order(cells, runs, workers, keeper)
-        for part in (meter, workers, tallies):
-            stack.callback(part.close)
-        if isinstance(workers, Threads):
-            workers.prepare(cell for cell in cells if not (keeper and keeper.lists(cell, runs)))
-        yield tallies
+    meter = Meter(len(runs) * sum(cell.job.setting.steps for cell in cells), progress)
+    workers = Remote(executor, meter) if executor else Threads(threads, meter)
+    with contextlib.closing(meter):
+        try:
+            workers.prepare(cell for cell in cells if not (store and store.lists(cell, runs)))
+            yield _in_order(cells, runs, workers, store)
+        finally:
+            for ended in workers.stop(_LAST_WAIT if store else 0):
+                _take(ended, store)
+
+
+def _take(ended: Ended, store: Store | None) -> None:
+    """Note what a batch has achieved, and keep it."""
+    batch, outcomes = ended
+    if isinstance(outcomes, BaseException):
+        for task in batch:
+            task.error = outcomes
+        return
+    for task, (tallies, paused) in zip(batch, outcomes, strict=True):
+        had_paused = task.paused is not None
+        task.tally, task.paused = tallies[-1] if tallies else task.tally, paused
+        if store:
+            for tally in tallies:
+                store.save(task.cell, task.runs[: tally.runs], tally)
+            if paused or had_paused:
+                store.save_paused(task.cell, task.runs, paused)
 
 
 def _in_order(
-    cells: Sequence[Cell], runs: range, workers: Threads | Remote, keeper: Keeper | None
-) -> Generator[tuple[Cell, Tally], None, None]:
+    cells: Sequence[Cell], runs: range, workers: Workers, store: Store | None
+) -> Iterator[tuple[Cell, Tally]]:
     """Only a few tallies wait in memory at a time."""
-    meter = workers.meter
-    queue: collections.deque[tuple[list[Task], futures.Future[Done] | None]] = collections.deque()
-    pending: dict[futures.Future[Done], list[Task]] = {}
+    meter, queue = workers.meter, collections.deque[list[Task]]()
 
     def tasks() -> Iterator[Task]:
         for cell in cells:
             for part in cell.job.plan.tasks(runs):
-                earlier = keeper.load(cell, part) if keeper else None
-                meter.add(earlier.runs * cell.job.setting.steps if earlier else 0)
-                yield Task(cell, part, earlier, keeper is not None)
+                task = Task(cell, part, store is not None)
+                if store:
+                    task.tally, task.paused = store.load(cell, part), store.load_paused(cell, part)
+                meter.add(task.steps_done)
+                yield task
+
+    def submit(batch: list[Task]) -> None:
+        if left := [task for task in batch if not (task.is_finished or task.error)]:
+            workers.submit(left)
 
     def oldest() -> Iterator[tuple[Cell, Tally]]:
-        batch, future = queue.popleft()
-        while future in pending:
-            for finished in futures.wait(pending, 0.1, futures.FIRST_COMPLETED).done:
-                computed = pending.pop(finished)
-                if keeper and not finished.exception():
-                    for task, tallies in zip(computed, finished.result(), strict=True):
-                        for tally in tallies:
-                            keeper.save(task.cell, task.runs[: tally.runs], tally)
-            meter.show()
-        fresh = (tallies[-1] for tallies in (future.result() if future else ()))
-        for task in batch:
-            yield task.cell, task.earlier if task.earlier and not task.steps_left else next(fresh)
+        for task in queue.popleft():
+            while not (task.is_finished or task.error):
+                for ended in workers.ended(0.1):
+                    before = sum(task.steps_done for task in ended[0])
+                    _take(ended, store)
+                    if isinstance(workers, Remote):  # threads report as they go
+                        meter.add(sum(task.steps_done for task in ended[0]) - before)
+                    submit(ended[0])
+                meter.show()
+            if task.error:
+                raise task.error
+            yield task.cell, cast(Tally, task.tally)
 
-    try:
-        for batch in _batches(tasks(), min(workers.batch_steps, meter.total // workers.window)):
-            unfinished, future = [task for task in batch if task.steps_left], None
-            if unfinished:
-                future = workers.submit(unfinished)
-                pending[future] = unfinished
-            queue.append((batch, future))
-            if len(queue) >= workers.window:
-                yield from oldest()
-        while queue:
+    for batch in _batches(tasks(), min(workers.batch_steps, meter.total // workers.window)):
+        submit(batch)
+        queue.append(batch)
+        if len(queue) >= workers.window:
             yield from oldest()
-    finally:
-        for future in pending:
-            future.cancel()
+    while queue:
+        yield from oldest()

@@ -1,9 +1,11 @@
 """Takes a task through its kernel in short calls, and locates a fault."""
 
-import functools
+import io
+import threading
 import time
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import CancelledError
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,59 +13,125 @@ import numpy as np
 from jaxbandit.execution.cell import Cell
 from jaxbandit.loop.faults import SimulationError
 from jaxbandit.loop.kernel import LoopState, Order
+from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.tally import Tally
 from jaxbandit.vectorize import philox
 
 _CALL_SECONDS = 0.15  # how long the device works before the host may stop it
-Report = Callable[[int], None]  # takes run-steps done; raises to cancel
+_PAUSE_SECONDS = 10, 60  # between checkpoints: for a small state, and for the largest
+_BYTES_PER_SECOND = 2**21  # of state that a second of work is worth writing
 
 
-def compute(
-    cell: Cell, stages: list[range], earlier: Tally | None, device: Any, report: Report
-) -> list[Tally]:
-    """The tallies of ever longer ranges of one task's runs, each going on from the last."""
-    tallies = []
-    with jax.enable_x64(True):  # a worker thread does not inherit it
-        for runs in stages:
-            earlier = _Drive(cell, runs, device, report).finish(earlier)
-            tallies.append(earlier)
-    return tallies
+class Paused(NamedTuple):
+    """A task in the middle of its runs."""
+
+    loop: bytes  # the arrays of its LoopState
+    steps: int  # run-steps done
+
+
+class Work(NamedTuple):
+    """What is left of a task."""
+
+    stages: list[range]  # ever longer ranges of its runs, each of which gets a tally
+    earlier: Tally | None  # of its first runs
+    paused: Paused | None
+
+
+class Outcome(NamedTuple):
+    tallies: list[Tally]  # of the stages that were finished
+    paused: Paused | None
+
+
+class Control(NamedTuple):
+    """How a task reports, and when it hands its state back."""
+
+    report: Callable[[int], None]  # takes run-steps done
+    cancelled: threading.Event
+    checkpoints: bool
+
+
+def compute(cell: Cell, work: Work, device: Any, control: Control) -> Outcome:
+    tallies: list[Tally] = []
+    _, earlier, paused = work
+    with engine_settings():
+        for runs in work.stages:
+            if control.cancelled.is_set():
+                break
+            ended = _Drive(cell, runs, device, control).go_on(earlier, paused)
+            if isinstance(ended, Paused):
+                return Outcome(tallies, ended)
+            earlier, paused = ended, None
+            tallies.append(ended)
+    return Outcome(tallies, paused)
 
 
 class _Drive:
-    def __init__(self, cell: Cell, runs: range, device: Any, report: Report) -> None:
-        self.job, self.run, self.runs, self.report = cell.job, cell.compiled.run, runs, report
+    def __init__(self, cell: Cell, runs: range, device: Any, control: Control) -> None:
+        self.job, self.run, self.runs, self.control = cell.job, cell.compiled.run, runs, control
         self.executable = cell.executable(device).compile()
         self.numbers = cell.numbers
         self.record_at = np.concatenate([[0], self.job.record_at, [0]]).astype(np.int32)
 
-    def finish(self, earlier: Tally | None) -> Tally:
-        plan, steps, done = self.job.plan, self.job.setting.steps, earlier.runs if earlier else 0
-        loop = self._from_block(done // plan.width)
-        if earlier:
-            sums = np.array(loop.sums)
-            sums[: plan.records] = earlier.sums
-            loop = loop._replace(sums=sums)
-        loop = self._advance(loop, steps, self.report)
+    def go_on(self, earlier: Tally | None, paused: Paused | None) -> Tally | Paused:
+        plan, control, started = self.job.plan, self.control, time.monotonic()
+
+        def goes_on(steps: int) -> bool:
+            control.report(steps)
+            waited = time.monotonic() - started
+            least, most = _PAUSE_SECONDS
+            is_due = waited > least and waited > min(self._bytes / _BYTES_PER_SECOND, most)
+            return not (control.cancelled.is_set() or (control.checkpoints and is_due))
+
+        loop = self._advance(self._resumed(earlier, paused), self.job.setting.steps, goes_on)
         if self.job.setting.checks and (faulty := self._faulty(loop)):
             self._raise_fault(faulty[0] // plan.width)
-        totals = self._by_run(loop.totals)
+        if int(loop.block) * plan.width < len(self.runs):
+            arrays = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(loop))
+            return Paused(arrays, self._steps_done(int(loop.block), int(loop.t)))
         snapshots = self._by_run(loop.snapshots)[:, : plan.records]
-        if earlier:
-            totals[:done], snapshots[:done] = earlier.totals, earlier.snapshots
-        return Tally(np.asarray(loop.sums)[: plan.records], totals, snapshots)
+        return Tally(np.asarray(loop.sums)[: plan.records], self._by_run(loop.totals), snapshots)
+
+    @property
+    def _bytes(self) -> int:
+        return sum(x.nbytes for x in jax.tree.leaves(self.executable.blank))
+
+    def _resumed(self, earlier: Tally | None, paused: Paused | None) -> LoopState:
+        blank, plan = self.executable.blank, self.job.plan
+        if paused and len(paused.loop) == self._bytes:
+            source = io.BytesIO(paused.loop)
+            return jax.tree.map(
+                lambda x: np.frombuffer(source.read(x.nbytes), x.dtype).reshape(x.shape), blank
+            )
+        if earlier is None:
+            return blank
+        sums, totals, snapshots = map(np.array, (blank.sums, blank.totals, blank.snapshots))
+        loop = self._from_block(done := earlier.runs // plan.width)
+        sums[: plan.records] = earlier.sums
+        for array, kept in (
+            (totals, earlier.totals),
+            (snapshots[:, : plan.records], earlier.snapshots),
+        ):
+            view = self._in_run_order(array)[:done]
+            view[...] = kept.reshape(view.shape)
+        return loop._replace(sums=sums, totals=totals, snapshots=snapshots)
 
     def _from_block(self, block: int) -> LoopState:
-        blank = self.executable.blank
-        return blank._replace(block=np.int32(block)) if block else blank
+        return self.executable.blank._replace(block=np.int32(block))
+
+    def _in_run_order(self, packed: np.ndarray) -> np.ndarray:
+        """A view of (blocks, ..., lanes) whose first three axes count through the runs."""
+        words = packed.reshape(
+            *packed.shape[:-1], philox.WORDS, self.job.plan.width // philox.WORDS
+        )
+        return np.moveaxis(words, (-1, -2), (1, 2))
 
     def _steps_done(self, block: int, t: int) -> int:
         width = self.job.plan.width
         before = min(block * width, len(self.runs))
         return before * self.job.setting.steps + min(width, len(self.runs) - before) * t
 
-    def _advance(self, loop: LoopState, until: int, report: Report) -> LoopState:
-        """Go on to step `until`, to the end of the task or to a fault, in short calls."""
+    def _advance(self, loop: LoopState, until: int, goes_on: Callable[[int], bool]) -> LoopState:
+        """Go on to step `until`, the task's end, a pause or a fault, in short calls."""
         executable, job = self.executable, self.job
         done = self._steps_done(int(loop.block), int(loop.t))
         while True:
@@ -78,20 +146,17 @@ class _Drive:
             executable.chunks = int(
                 min(max(worked * _CALL_SECONDS / seconds, 1), 16 * chunks, 2**30)
             )
-            report(now - done)
-            done = now
-            if block * job.plan.width >= len(self.runs) or t == until:
+            wanted, done = goes_on(now - done), now
+            if not wanted or block * job.plan.width >= len(self.runs) or t == until:
                 return loop
             if job.setting.checks and self._faulty(loop):
                 return loop
 
     def _by_run(self, packed: Any) -> np.ndarray:
         """(blocks, ..., lanes) as (runs, ...)."""
-        array, plan = np.asarray(packed), self.job.plan
-        inner = array.shape[1:-1]
-        words = array.reshape(plan.blocks, *inner, philox.WORDS, plan.width // philox.WORDS)
-        ordered = np.moveaxis(words, (-1, -2), (1, 2)).copy()
-        return ordered.reshape(plan.blocks * plan.width, *inner)[: len(self.runs)]
+        by_run = self._in_run_order(np.asarray(packed)).copy()
+        plan = self.job.plan
+        return by_run.reshape(plan.blocks * plan.width, *by_run.shape[3:])[: len(self.runs)]
 
     def _faulty(self, loop: LoopState) -> list[int]:
         totals = self.run.totals.unpack(self._by_run(loop.totals))
@@ -106,7 +171,12 @@ class _Drive:
         # Without the later blocks, the task ends where this one does.
         self.runs = self.runs[: (block + 1) * job.plan.width]
         good, low, high = self._from_block(block), 0, job.setting.steps
-        quiet = functools.partial(lambda report, _: report(0), self.report)
+
+        def quiet(_: int) -> bool:
+            if self.control.cancelled.is_set():
+                raise CancelledError
+            return True
+
         while high - low > 1:
             middle = (low + high) // 2
             trial = self._advance(good, middle, quiet)
@@ -121,7 +191,8 @@ class _Drive:
     def _cause(self, totals: dict[str, np.ndarray]) -> str:
         if arm := int(totals["_bad_arm"]):
             hint = " random_argmax and categorical give -1 for a NaN score." if arm == -1 else ""
-            return f"select chose arm {arm}, but the arms are 0 to {self.job.parts.env.arms - 1}.{hint}"
+            last = self.job.parts.env.arms - 1
+            return f"select chose arm {arm}, but the arms are 0 to {last}.{hint}"
         if not np.isfinite(totals["run_regret"]):
             return "the environment's means are NaN or infinite."
         if not np.isfinite(totals["run_reward"]):

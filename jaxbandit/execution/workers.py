@@ -1,65 +1,92 @@
-"""Where tasks run: on local threads, or on an executor."""
+"""What the scheduler hands out, and the local threads that take it."""
 
+import abc
 import concurrent.futures as futures
-import functools
-import os
-import pickle
+import dataclasses
 import threading
-import weakref
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-
-from jaxbandit.execution import task
-from jaxbandit.execution.cell import Cell, Job
-from jaxbandit.execution.compiling import Compiled, Executable, compiled_for
-from jaxbandit.execution.pickling import dumps
+from jaxbandit.execution.cell import Cell
+from jaxbandit.execution.compiling import Executable
+from jaxbandit.execution.machine import cores, local_devices
 from jaxbandit.execution.progress_bar import Meter
-from jaxbandit.loop.participants import split_numbers
+from jaxbandit.execution.task import Control, Outcome, Paused, Work, compute
 from jaxbandit.loop.plan import TASK_STEPS
 from jaxbandit.loop.tally import Tally
-from jaxbandit.vectorize.program import OPAQUE
 
 
-class Task(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class Task:
     cell: Cell
     runs: range
-    earlier: Tally | None  # the stored tally of its first runs, or of all
     stored: bool
+    tally: Tally | None = None  # of its first runs, or of all
+    paused: Paused | None = None
+    error: BaseException | None = None
 
     @property
-    def steps_left(self) -> int:
-        done = self.earlier.runs if self.earlier else 0
-        return (len(self.runs) - done) * self.cell.job.setting.steps
+    def steps_done(self) -> int:
+        whole = self.tally.runs * self.cell.job.setting.steps if self.tally else 0
+        return max(whole, self.paused.steps if self.paused else 0)
 
     @property
-    def stages(self) -> list[range]:
+    def is_finished(self) -> bool:
+        return self.tally is not None and self.tally.runs == len(self.runs)
+
+    @property
+    def work(self) -> Work:
         """A store also gets the whole blocks alone, since a larger study can go on from those."""
-        whole = len(self.runs) - len(self.runs) % self.cell.job.plan.width
-        pauses = self.stored and (self.earlier.runs if self.earlier else 0) < whole < len(self.runs)
-        return [self.runs[:whole], self.runs] if pauses else [self.runs]
+        job, done = self.cell.job, self.steps_done
+        whole = len(self.runs) - len(self.runs) % job.plan.width
+        pauses = self.stored and done < whole * job.setting.steps and whole < len(self.runs)
+        paused = self.paused if self.paused and self.paused.steps == done else None
+        return Work([self.runs[:whole], self.runs] if pauses else [self.runs], self.tally, paused)
 
 
-Done = list[list[Tally]]  # for each task of a batch, each stage's tally
+Ended = tuple[list[Task], list[Outcome] | BaseException]
 
 
-def local_devices() -> list[Any]:
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if chosen is None:
-        return jax.local_devices()
-    return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
+class Workers(abc.ABC):
+    batch_steps: int  # run-steps that are worth one submission
+    window: int  # batches that may be under way
+
+    def __init__(self, meter: Meter) -> None:
+        self.meter = meter
+        self.pending: dict[futures.Future[Any], list[Task]] = {}
+
+    def prepare(self, cells: Iterable[Cell]) -> None:  # noqa: B027
+        """Start on what these cells will need."""
+
+    @abc.abstractmethod
+    def submit(self, batch: list[Task]) -> None: ...
+
+    def ended(self, seconds: float) -> list[Ended]:
+        """The batches that have ended, after waiting at most so long for one."""
+        done = futures.wait(self.pending, seconds, futures.FIRST_COMPLETED).done
+        return [(self.pending.pop(future), _outcome(future)) for future in done]
+
+    def stop(self, seconds: float) -> list[Ended]:
+        """Cancel what has not begun, and return what can be had of the rest in so long."""
+        ended = [
+            (self.pending[future], _outcome(future)) for future in self.pending if future.done()
+        ]
+        for future in self.pending:
+            future.cancel()
+        self.pending.clear()
+        return ended
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def _outcome(future: futures.Future[Any]) -> Any:
+    return futures.CancelledError() if future.cancelled() else future.exception() or future.result()
 
 
-class Threads:
+class Threads(Workers):
     """A thread for each core and one more, or two for each accelerator, so that none idles."""
 
     def __init__(self, threads: int | None, meter: Meter) -> None:
-        self.devices, self.meter = local_devices(), meter
+        super().__init__(meter)
+        self.devices = local_devices()
         on_cpu, devices = self.devices[0].platform == "cpu", len(self.devices)
         count = threads or (max(cores(), devices) + 1 if on_cpu else 2 * devices)
         self.pool = futures.ThreadPoolExecutor(count, "jaxbandit")
@@ -78,71 +105,17 @@ class Threads:
             if executable.advance is None:  # it compiles while the next is lowered
                 self.pool.submit(compile_in_turn, executable)
 
-    def submit(self, tasks: list[Task]) -> futures.Future[Done]:
+    def submit(self, batch: list[Task]) -> None:
         device = self.devices[self.submitted % len(self.devices)]
         self.submitted += 1
-        return self.pool.submit(
-            lambda: [task.compute(t.cell, t.stages, t.earlier, device, self._report) for t in tasks]
+        control = Control(self.meter.add, self.cancelled, batch[0].stored)
+        future = self.pool.submit(
+            lambda: [compute(task.cell, task.work, device, control) for task in batch]
         )
+        self.pending[future] = batch
 
-    def _report(self, steps: int) -> None:
-        if self.cancelled.is_set():
-            raise futures.CancelledError
-        self.meter.add(steps)
-
-    def close(self) -> None:
+    def stop(self, seconds: float) -> list[Ended]:
         self.cancelled.set()
         self.pool.shutdown(wait=False, cancel_futures=True)
-
-
-class Remote:
-    """Any `concurrent.futures.Executor`. Users' classes travel by value."""
-
-    batch_steps, window = 64 * TASK_STEPS, 512
-
-    def __init__(self, executor: futures.Executor, meter: Meter) -> None:
-        self.executor, self.meter = executor, meter
-        self.pack = functools.lru_cache(maxsize=8)(self._pack)
-
-    @staticmethod
-    def _pack(cell: Cell) -> bytes:
-        return dumps((cell.job, cell.compiled.run.fingerprint))
-
-    def submit(self, tasks: list[Task]) -> futures.Future[Done]:
-        future = self.executor.submit(
-            compute_batch, [(self.pack(t.cell), t.stages, t.earlier) for t in tasks]
-        )
-        future.add_done_callback(lambda _: self.meter.add(sum(task.steps_left for task in tasks)))
-        return future
-
-    def close(self) -> None:
-        pass
-
-
-_ON_THIS_WORKER: weakref.WeakValueDictionary[str, Compiled] = weakref.WeakValueDictionary()
-
-
-@functools.lru_cache(maxsize=8)
-def _unpack(payload: bytes) -> Cell:
-    """Unpickled functions are new objects each time, so programs are recognised by fingerprint."""
-    job: Job
-    job, fingerprint = pickle.loads(payload)
-    numbers, static = split_numbers(job.parts, job.setting.wide)
-    if (compiled := _ON_THIS_WORKER.get(fingerprint)) is None:
-        compiled = compiled_for(job.parts, static, job.setting, retrace=True)
-        if compiled.run.fingerprint != fingerprint and not fingerprint.startswith(OPAQUE):
-            raise RuntimeError(
-                f"{job.name} is a different program on a worker. Install the same versions of "
-                "jaxbandit, JAX and your own modules there, and restart the workers after an edit."
-            )
-        _ON_THIS_WORKER[fingerprint] = compiled
-    return Cell(job, compiled, numbers)
-
-
-def compute_batch(batch: list[tuple[bytes, list[range], Tally | None]]) -> Done:
-    """What an executor's worker runs."""
-    device = local_devices()[0]
-    return [
-        task.compute(_unpack(payload), stages, earlier, device, lambda _: None)
-        for payload, stages, earlier in batch
-    ]
+        futures.wait([future for future in self.pending if not future.cancelled()], seconds)
+        return super().stop(0)

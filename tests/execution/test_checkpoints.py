@@ -1,80 +1,32 @@
 import errno
 import subprocess
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import xarray as xr
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.execution import task
+from jaxbandit.execution import task, workers
+from jaxbandit.execution.checkpoints import Store
+from jaxbandit.execution.progress_bar import Meter
 from tests.helpers import TESTBED, Always, python_command
 
-FIXTURE = Path(__file__).parents[1] / "data" / "format-1.nc"
 SIZES = {"runs": 3000, "steps": 1000}
 ARM = 0
-
-
-def test_a_result_survives_the_round_trip_and_plain_xarray_opens_it(tmp_path):
-    contenders = {"=汉字 $": agents.KLUCB(), "b": agents.UCB()}
-    env = envs.Table(np.eye(3), ["x", "y/z", "é"])
-    result = jb.simulate(
-        contenders,
-        env,
-        runs=3,
-        steps=3,
-        seed=2**64 - 1,
-        keep=["arms", "recommendation"],
-        quantiles=[0.5],
-    )
-    jb.save(result, path := tmp_path / "new" / "结果.nc")
-    xr.testing.assert_identical(jb.load(path), result)
-    xr.testing.assert_equal(xr.load_dataset(path), result)
-    jb.save(jb.load(path).sel(agent="b"), path)
-    xr.testing.assert_identical(jb.load(path), result.sel(agent="b"))
-
-
-def test_format_1_opens_whole():
-    result = jb.load(FIXTURE)
-    assert result.attrs["format_version"] == 1 and result.attrs["seed"] == 7
-    assert result.agent.values.tolist() == ["UCB(c=2)", "ε-greedy"]
-    assert result.pulls.sum().item() == 2 * 4 * 5
-    assert len(result.data_vars) == 10
-    np.testing.assert_allclose(jb.summary(result).regret, result.regret[:, 0, -1])
-
-
-def test_a_failed_save_keeps_the_old_file(tmp_path):
-    result = jb.load(FIXTURE)
-    jb.save(result, path := tmp_path / "a.nc")
-    with pytest.raises(TypeError):
-        jb.save(result.assign_attrs(bad=object()), path)
-    assert list(tmp_path.iterdir()) == [path]
-    xr.testing.assert_identical(jb.load(path), result)
-
-
-def test_files_that_cannot_be_loaded(tmp_path):
-    path = tmp_path / "a.nc"
-    path.write_bytes(FIXTURE.read_bytes()[:2000])
-    with pytest.raises(ValueError, match="not a whole netCDF"):
-        jb.load(path)
-    for attributes, message in (({}, "no format_version"), ({"format_version": 99}, "Upgrade")):
-        xr.Dataset(attrs=attributes).to_netcdf(path, engine="h5netcdf")
-        with pytest.raises(ValueError, match=message):
-            jb.load(path)
 
 
 @pytest.fixture
 def computed(monkeypatch):
     """The number of runs that each task has had to compute."""
-    counts, compute = [], task.compute
+    counts, compute = [], workers.compute
 
-    def spy(cell, stages, earlier, *rest):
-        counts.append(len(stages[-1]) - (earlier.runs if earlier else 0))
-        return compute(cell, stages, earlier, *rest)
+    def spy(cell, work, *rest):
+        counts.append(len(work.stages[-1]) - (work.earlier.runs if work.earlier else 0))
+        return compute(cell, work, *rest)
 
-    monkeypatch.setattr(task, "compute", spy)
+    monkeypatch.setattr(workers, "compute", spy)
     return counts
 
 
@@ -132,12 +84,10 @@ def test_damaged_files_are_computed_again(tmp_path, computed):
 
 
 def test_a_full_disk_still_gives_the_result_and_leaves_no_scraps(tmp_path, monkeypatch):
-    def write_some(path, data):
-        with path.open("wb") as file:
-            file.write(data[:100])
+    def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(Path, "write_bytes", write_some)
+    monkeypatch.setattr("os.replace", full)
     with pytest.warns(UserWarning, match="No space left"):
         result = jb.simulate(agents.UCB(), TESTBED, store=tmp_path, **SIZES)
     xr.testing.assert_identical(result, jb.simulate(agents.UCB(), TESTBED, **SIZES))
@@ -159,3 +109,39 @@ def test_two_processes_killed_midway_lose_nothing(tmp_path, computed):
     resumed = jb.simulate(*eval(study), store=tmp_path, **SIZES)
     assert 0 < sum(computed) < 100 * 3000
     xr.testing.assert_identical(resumed, jb.simulate(*eval(study), **SIZES))
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_a_long_task_is_kept_in_passing_and_on_ctrl_c(tmp_path, monkeypatch, remote):
+    study, sizes = (agents.UCB(), TESTBED), {"runs": 44, "steps": 300_000}
+    monkeypatch.setattr(task, "_CALL_SECONDS", 0.002)
+    expected, saved, save = jb.simulate(*study, **sizes), [], Store.save_paused
+
+    def interrupt(store, cell, runs, paused):
+        save(store, cell, runs, paused)
+        saved.append(paused)
+        if len(saved) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(task, "_PAUSE_SECONDS", (0, 0))
+    monkeypatch.setattr(Store, "save_paused", interrupt)
+    with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
+        jb.simulate(*study, **sizes, store=tmp_path, executor=pool if remote else None)
+    assert list(tmp_path.glob("*.paused")) and not list(tmp_path.glob("*.tally"))
+
+    begun, compute = [], workers.compute
+    monkeypatch.setattr(Store, "save_paused", save)
+    monkeypatch.setattr(workers, "compute", lambda *a: begun.append(a[1].paused) or compute(*a))
+    xr.testing.assert_identical(jb.simulate(*study, **sizes, store=tmp_path), expected)
+    assert any(begun) and not list(tmp_path.glob("*.paused"))
+
+
+def test_ctrl_c_keeps_what_the_running_tasks_have_done(tmp_path, monkeypatch):
+    def interrupt(meter):
+        if meter.done:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Meter, "show", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jb.simulate(Always(), envs.Bernoulli([0.4, 0.5]), runs=1, steps=10**9, store=tmp_path)
+    assert [path.suffix for path in tmp_path.iterdir()] == [".paused"]

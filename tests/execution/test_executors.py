@@ -1,5 +1,9 @@
 """Real worker processes, with the agent defined in the user's script."""
 
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor
+
 import pytest
 
 import jaxbandit as jb
@@ -63,6 +67,22 @@ def test_dask_gives_the_local_result_even_when_a_worker_is_killed(tmp_path):
 
                 threading.Thread(target=kill_midway, daemon=True).start()
                 remote = study(executor=client.get_executor(), store="work")
+
+                def fails_once(state, step):
+                    if os.path.exists("broken") and os.getpid() != CLIENT:
+                        raise OSError("a passing failure")
+                    return step.t
+
+                CLIENT, env = os.getpid(), jb.envs.Gaussian([0, 1])
+                again = dict(runs=1, steps=1, metrics={"t": fails_once})
+                again["executor"] = client.get_executor()
+                os.mkdir("broken")
+                try:
+                    jb.simulate(Mine(), env, **again)
+                except OSError:
+                    os.rmdir("broken")
+                    jb.simulate(Mine(), env, **again)
+                assert not os.path.exists("broken")
             print(len(os.listdir("work")))
             xarray.testing.assert_identical(remote, study())
     """
@@ -73,18 +93,34 @@ def test_dask_gives_the_local_result_even_when_a_worker_is_killed(tmp_path):
 def test_a_process_pool_gives_the_local_result_and_sees_an_edit(tmp_path):
     main = """
         if __name__ == "__main__":
-            import concurrent.futures, multiprocessing
+            import concurrent.futures, multiprocessing, numpy, pickle
 
             context = multiprocessing.get_context("spawn")
             with concurrent.futures.ProcessPoolExecutor(1, context) as pool:
                 for BONUS in (2.0, 3.0):
                     xarray.testing.assert_identical(remote := study(executor=pool), study())
                     print(remote.run_regret.sum().item())
+
+                sent, submit = [], pool.submit
+                pool.submit = lambda *args: sent.append(len(pickle.dumps(args))) or submit(*args)
+                table = jb.envs.Table(numpy.random.default_rng(0).random((100_000, 2)))
+                problem = jb.grid(jb.agents.UCB, c=range(1, 11)), table
+                remote = jb.simulate(*problem, runs=3000, steps=500, executor=pool)
+                xarray.testing.assert_identical(remote, jb.simulate(*problem, runs=3000, steps=500))
+                print(sum(sent) / table.rewards.nbytes, len(sent))
     """
-    before, after = run_script(tmp_path, STUDY + main).split()
+    before, after, copies, calls = map(float, run_script(tmp_path, STUDY + main).split())
     assert before != after
+    assert 1 < copies < 1.5 and calls > 20
 
 
 def test_a_client_is_not_an_executor():
     with pytest.raises(TypeError, match=r"client\.get_executor\(\)"):
         jb.simulate(jb.agents.UCB(), TESTBED, runs=1, steps=1, executor=object())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="cannot fork")
+def test_a_forking_pool_is_refused():
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+    with pool, pytest.raises(ValueError, match=r'get_context\("spawn"\)'):
+        jb.simulate(jb.agents.UCB(), TESTBED, runs=1, steps=1, executor=pool)

@@ -1,0 +1,152 @@
+"""Running tasks on any `concurrent.futures.Executor`.
+
+An executor cannot address a worker. So a batch first travels without its large arrays, and a
+worker that lacks them says so. One batch then goes again with the arrays, and the others that
+this worker turned down wait until some batch has ended.
+"""
+
+import collections
+import concurrent.futures as futures
+import functools
+import os
+import threading
+import uuid
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbandit.execution import pickling
+from jaxbandit.execution.cell import Cell, Job
+from jaxbandit.execution.compiling import Compiled, compiled_for
+from jaxbandit.execution.machine import local_devices
+from jaxbandit.execution.progress_bar import Meter
+from jaxbandit.execution.task import Control, Outcome, Work, compute
+from jaxbandit.execution.workers import Ended, Task, Workers
+from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.plan import TASK_STEPS
+from jaxbandit.vectorize.program import OPAQUE
+
+_FORKS = (
+    "This executor forks, which JAX does not survive. Make the pool with "
+    'mp_context=multiprocessing.get_context("spawn").'
+)
+_PROCESS = uuid.uuid4().hex, os.getpid()  # a fork inherits both
+_KEPT_BYTES = 2**30  # of arrays on a worker
+
+
+class Lacking(NamedTuple):
+    worker: str
+    digests: frozenset[str]
+
+
+class Request(NamedTuple):
+    tasks: list[tuple[bytes, Work]]
+    digests: frozenset[str]
+    arrays: dict[str, np.ndarray]
+    checkpoints: bool
+    client: tuple[str, int]
+    nonce: str  # Dask answers a call that it has seen with the earlier future, failed or not
+
+
+def require_usable(executor: object) -> None:
+    if not isinstance(executor, futures.Executor):
+        raise TypeError(
+            f"executor must be a concurrent.futures.Executor, got {executor!r}. "
+            "For Dask, pass client.get_executor()."
+        )
+    context = getattr(executor, "_mp_context", None)  # a pool has no public way to tell
+    if context is not None and context.get_start_method() == "fork":
+        raise ValueError(_FORKS)
+
+
+class Remote(Workers):
+    batch_steps, window = 64 * TASK_STEPS, 512
+
+    def __init__(self, executor: futures.Executor, meter: Meter) -> None:
+        super().__init__(meter)
+        self.executor, self.parcels = executor, pickling.Parcels()
+        self.pack = functools.lru_cache(maxsize=self.window)(self._pack)
+        self.carriers: dict[tuple[str, str], Task] = {}  # by worker and digest
+        self.waiting: list[list[Task]] = []
+
+    def _pack(self, cell: Cell) -> tuple[bytes, set[str]]:
+        return pickling.dumps((cell.job, cell.compiled.fingerprint), self.parcels)
+
+    def submit(self, batch: list[Task], carrying: frozenset[str] = frozenset()) -> None:
+        payloads, needed = zip(*(self.pack(task.cell) for task in batch), strict=True)
+        request = Request(
+            list(zip(payloads, (task.work for task in batch), strict=True)),
+            frozenset().union(*needed),
+            {name: self.parcels.arrays[name] for name in carrying},
+            batch[0].stored,
+            _PROCESS,
+            uuid.uuid4().hex,
+        )
+        self.pending[self.executor.submit(serve, request)] = batch
+
+    def ended(self, seconds: float) -> list[Ended]:
+        ended = []
+        for batch, answer in super().ended(seconds):
+            self.carriers = {k: task for k, task in self.carriers.items() if task is not batch[0]}
+            if not isinstance(answer, Lacking):
+                ended.append((batch, answer))
+            elif all((answer.worker, name) in self.carriers for name in answer.digests):
+                self.waiting.append(batch)
+            else:
+                self.carriers |= {(answer.worker, name): batch[0] for name in answer.digests}
+                everything = frozenset().union(*(self.pack(task.cell)[1] for task in batch))
+                self.submit(batch, everything)
+        if ended or not self.pending:
+            waiting, self.waiting = self.waiting, []
+            for batch in waiting:
+                self.submit(batch)
+        return ended
+
+
+_ARRAYS: collections.OrderedDict[str, np.ndarray] = collections.OrderedDict()
+_COMPILED: weakref.WeakValueDictionary[str, Compiled] = weakref.WeakValueDictionary()
+_LOCK = threading.Lock()
+
+
+def _arrays_for(request: Request) -> dict[str, np.ndarray]:
+    """Those that this worker has, now that it has taken the request's own."""
+    with _LOCK:
+        _ARRAYS.update(request.arrays)
+        found = {name: _ARRAYS.pop(name) for name in request.digests if name in _ARRAYS}
+        while sum(array.nbytes for array in _ARRAYS.values()) > _KEPT_BYTES:
+            _ARRAYS.popitem(last=False)
+        _ARRAYS.update(found)
+    return found
+
+
+def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> Cell:
+    """Unpickled functions are new objects each time, so programs are recognised by fingerprint."""
+    job: Job
+    job, fingerprint = pickling.loads(payload, arrays)
+    numbers, static = job.parts.split(job.setting.precision, converted)
+    if (compiled := _COMPILED.get(fingerprint)) is None:
+        compiled = compiled_for(Moment(), job.name, job.parts, static, job.setting)
+        if compiled.fingerprint != fingerprint and not fingerprint.startswith(OPAQUE):
+            raise RuntimeError(
+                f"{job.name} is a different program on a worker. Install the same versions of "
+                "jaxbandit, JAX and your own modules there, and restart the workers after an edit."
+            )
+        _COMPILED[fingerprint] = compiled
+    return Cell(job, compiled, numbers)
+
+
+def serve(request: Request) -> list[Outcome] | Lacking:
+    """What an executor's worker runs."""
+    if request.client == _PROCESS and os.getpid() != _PROCESS[1]:
+        raise RuntimeError(_FORKS)
+    arrays = _arrays_for(request)
+    if lacking := request.digests - arrays.keys():
+        return Lacking(_PROCESS[0] + str(os.getpid()), lacking)
+    converted: dict = {}
+    unpack = functools.cache(lambda payload: _unpack(payload, arrays, converted))
+    device, control = (
+        local_devices()[0],
+        Control(lambda _: None, threading.Event(), request.checkpoints),
+    )
+    return [compute(unpack(payload), work, device, control) for payload, work in request.tasks]
