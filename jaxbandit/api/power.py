@@ -1,6 +1,5 @@
 """Sizing an adaptive experiment by simulation."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -14,11 +13,11 @@ import xarray as xr
 from jaxbandit.api import arguments
 from jaxbandit.api.simulate import Agents, simulate
 from jaxbandit.core.agent import Agent
-from jaxbandit.core.checks import OPEN_FRACTION, one_of, require, whole_number
+from jaxbandit.core.checks import MOST_STEPS, OPEN_FRACTION, one_of, require, whole_number
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.pairing import MOST_STEPS, require_runnable, require_suited
-from jaxbandit.envs.base import Family, FixedMeans
-from jaxbandit.loop.estimates import ESTIMATORS, Estimates
+from jaxbandit.core.pairing import require_runnable, require_suited
+from jaxbandit.core.suggestions import suggestion
+from jaxbandit.loop.estimates import ESTIMATORS, Contrasts
 from jaxbandit.results.calibration import (
     Calibration,
     naive_critical_value,
@@ -42,7 +41,7 @@ class _Trial:
         seed: int,
         alpha: float,
         estimator: str,
-        control: int,
+        control: int | str,
     ) -> None:
         self.designs = arguments.labelled_agents(agents)
         if not isinstance(env, Environment) or env.arms < 2:
@@ -54,7 +53,8 @@ class _Trial:
         self.runs = whole_number(
             f"To calibrate at alpha={alpha:g}, runs", runs, math.ceil(1 / alpha)
         )
-        self.control, self.alpha = whole_number("control", control, 0, env.arms - 1), alpha
+        self.control, self.alpha = _position(env, control), alpha
+        self.contrasts = Contrasts(estimator, self.control)
         self.naive = naive_critical_value(alpha, env.arms)
         null = _null_of(env, self.control) if null is None else null
         if not isinstance(null, Environment) or null.arms != env.arms:
@@ -66,7 +66,7 @@ class _Trial:
             (env, seed),
         ]
         for label, design in self.designs.items():
-            if estimator != "sample_mean" and not hasattr(design, "probabilities"):
+            if estimator != "sample_mean" and not design.offers("probabilities"):
                 raise ValueError(
                     f"{estimator} needs probabilities, and {label} has none. "
                     "Wrap it in agents.Explicit."
@@ -82,8 +82,12 @@ class _Trial:
         env, seed = self.worlds[world]
         return simulate(design, env, runs=self.runs, seed=seed, **options).isel(agent=0, env=0)
 
-    def statistics(self, found: xr.Dataset, name: str) -> np.ndarray:
-        return statistic(found[name].values, found[f"{name}_se"].values, self.control)
+    def statistics(
+        self,
+        found: xr.Dataset,
+    ) -> np.ndarray:
+        """As (runs, recorded steps)."""
+        return statistic(found.contrast.values, found.contrast_se.values, self.control)
 
     def rates(
         self, calibrating: np.ndarray, null: np.ndarray, real: np.ndarray
@@ -100,11 +104,22 @@ class _Trial:
         }
 
 
+def _position(env: Environment, control: Any) -> int:
+    """Text is an arm's name, and a number its position."""
+    if isinstance(control, str):
+        texts = list(map(str, env.arm_names or range(env.arms)))
+        if control not in texts:
+            raise ValueError(
+                f"control must name an arm, got {control!r}. {suggestion(control, texts)}"
+            )
+        return texts.index(control)
+    return whole_number("control", control, 0, env.arms - 1)
+
+
 def _null_of(env: Environment, control: int) -> Environment:
-    if not (isinstance(env, Family) and isinstance(env.means, FixedMeans)):
+    if (null := env.with_equal_arms(control)) is None:
         raise ValueError(f"The null of {env!r} is not evident. Pass null=, with equal means.")
-    means = np.full(env.arms, env.means.values[control])
-    return dataclasses.replace(env, means=means)  # type: ignore[call-arg]
+    return null
 
 
 def _mean(values: Any) -> Figure:
@@ -133,7 +148,7 @@ def operating_characteristics(
     seed: int = 0,
     alpha: float = 0.05,
     estimator: str = "sample_mean",
-    control: int = 0,
+    control: int | str = 0,
     null: Environment | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -149,13 +164,13 @@ def operating_characteristics(
     rows: dict[tuple[str, str], Figure] = {}
     for label, design in trial.designs.items():
         nulls = [
-            trial.statistics(
-                trial.simulate(design, world, keep=Estimates(estimator), **options), "estimate"
-            )[:, 0]
+            trial.statistics(trial.simulate(design, world, keep=trial.contrasts, **options))[:, 0]
             for world in (0, 1)
         ]
-        real = trial.simulate(design, 2, keep=["estimates", "recommendation"], **options)
-        figures = trial.rates(*nulls, trial.statistics(real, estimator))  # type: ignore[call-arg]
+        real = trial.simulate(
+            design, 2, keep=["estimates", "recommendation", trial.contrasts], **options
+        )
+        figures = trial.rates(*nulls, trial.statistics(real)[:, 0])  # type: ignore[call-arg]
         figures["best_arm_chosen"] = proportion(~real.error.values)
         figures["reward"] = _mean(real.run_reward)
         figures["reward_given_up"] = _mean(real.run_regret)
@@ -165,7 +180,7 @@ def operating_characteristics(
                 "stopped_at": _mean(real.stopped_at),
             }
         figures |= _per_arm(
-            real, ESTIMATORS if hasattr(design, "probabilities") else ESTIMATORS[:1], alpha
+            real, ESTIMATORS if design.offers("probabilities") else ESTIMATORS[:1], alpha
         )
         rows |= {(label, measure): figure for measure, figure in figures.items()}
     index = pd.MultiIndex.from_tuples(rows, names=["agent", "measure"])
@@ -187,7 +202,7 @@ def power_curve(
     seed: int = 0,
     alpha: float = 0.05,
     estimator: str = "sample_mean",
-    control: int = 0,
+    control: int | str = 0,
     null: Environment | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -213,10 +228,10 @@ def power_curve(
                     world,
                     steps=group[-1],
                     record_at=group,
-                    keep=Estimates(estimator),
+                    keep=trial.contrasts,
                     **options,
                 )
-                found.append(trial.statistics(last, "estimate"))
+                found.append(trial.statistics(last))
             for i, end in enumerate(group):
                 figures = trial.rates(*(statistics[:, i] for statistics in found))
                 figures["reward_given_up"] = last.regret.values[i], last.regret_se.values[i]

@@ -28,6 +28,13 @@ class Sums(NamedTuple):
     h2_score2: Array
 
 
+def _weight_and_score(own: Sums, step: Step) -> tuple[Array, Array]:
+    p: Any = step.probabilities
+    pulled, surprise = jnp.arange(len(own.mean)) == step.arm, step.reward - own.mean[step.arm]
+    score = own.mean + jnp.where(pulled, surprise / p[step.arm].astype(float), 0)
+    return jnp.sqrt(p).astype(float), score
+
+
 class Estimates(Recorder):
     """Sample means, inverse-propensity means and adaptively weighted means.
 
@@ -37,14 +44,11 @@ class Estimates(Recorder):
     - adaptively weighted: Σ hΓ / Σ h, where Γ = m + 1{pulled} (r - m) / p and h = √p, the
       constant allocation rate of Hadad, Hirshberg, Zhan, Wager and Athey (2021).
 
-    Both are NaN for an agent without probabilities. `running` names one estimator to keep at
-    every recorded step, in place of all of them at the end.
+    Both are NaN for an agent without probabilities.
     """
 
-    running: str | None = None
-
-    def init(self, arms: int, state: Any) -> Sums:
-        return Sums(jnp.zeros(()), *[jnp.zeros(arms)] * (len(Sums._fields) - 1))
+    def init(self, state: Any, step: Step) -> Sums:
+        return Sums(jnp.zeros(()), *[jnp.zeros(step.means.shape)] * (len(Sums._fields) - 1))
 
     def update(self, own: Sums, state: Any, step: Step) -> Sums:
         pulled = jnp.arange(len(own.mean)) == step.arm
@@ -57,30 +61,62 @@ class Estimates(Recorder):
             mean=own.mean + jnp.where(pulled, move, 0),
             m2=own.m2 + jnp.where(pulled, surprise * (surprise - move), 0),
         )
-        if step.probabilities is None or self.running == "sample_mean":
+        if step.probabilities is None:
             return after._replace(ipw=own.ipw * jnp.nan)
-        p, h = step.probabilities, jnp.sqrt(step.probabilities)
+        p, (h, score) = step.probabilities, _weight_and_score(own, step)
         inverse = 1 / p[step.arm].astype(float)
         weighted = jnp.where(pulled, step.reward * inverse, jnp.where(p > 0, 0, jnp.nan))
-        score = own.mean + jnp.where(pulled, surprise * inverse, 0)
         return after._replace(
             ipw=own.ipw + weighted,
             ipw2=own.ipw2 + weighted**2,
             h=own.h + h,
             h_score=own.h_score + h * score,
-            h2=own.h2 + p,
-            h2_score=own.h2_score + p * score,
-            h2_score2=own.h2_score2 + p * score**2,
+            h2=own.h2 + h**2,
+            h2_score=own.h2_score + h**2 * score,
+            h2_score2=own.h2_score2 + (h * score) ** 2,
         )
 
-    def snapshots(self, own: Sums) -> Named:
-        if self.running is None:
-            return {}
-        found = _estimates(own)
-        return {"estimate": found[self.running], "estimate_se": found[f"{self.running}_se"]}
-
     def totals(self, own: Sums, recommend: Any, key: Array) -> Named:
-        return {} if self.running else _estimates(own)
+        return _estimates(own)
+
+
+class Contrasts(Recorder):
+    """Each arm's estimate less the control's, with its error, at every recorded step.
+
+    Weighted estimates of two arms are correlated, since a step that pulls one skips the other.
+    """
+
+    estimator: str
+    control: int
+
+    def init(self, state: Any, step: Step) -> Any:
+        products = (jnp.zeros(step.means.shape),) * 4 if self.estimator == "aw_mean" else ()
+        return Estimates().init(state, step), products
+
+    def update(self, own: Any, state: Any, step: Step) -> Any:
+        sums, products = own
+        if self.estimator == "sample_mean":
+            step = step._replace(probabilities=None)  # which spares the other sums
+        if products:
+            h, score = _weight_and_score(sums, step)
+            both, controls = h * h[self.control], score[self.control]
+            terms = both, both * score, both * controls, both * score * controls
+            products = tuple(map(jnp.add, products, terms))
+        return Estimates().update(sums, state, step), products
+
+    def snapshots(self, own: Any) -> Named:
+        (sums, products), control = own, self.control
+        found = _estimates(sums)
+        mean, error = found[self.estimator], found[f"{self.estimator}_se"]
+        covariance = jnp.zeros_like(mean)
+        if self.estimator == "ipw_mean":  # the two arms' terms are never both above 0
+            covariance = -mean * mean[control] / (sums.steps - 1)
+        if products:
+            both, own_scores, controls, joint = products
+            centred = joint - mean[control] * own_scores - mean * (controls - mean[control] * both)
+            covariance = centred / (sums.h * sums.h[control])
+        variance = error**2 + error[control] ** 2 - 2 * covariance
+        return {"contrast": mean - mean[control], "contrast_se": jnp.sqrt(jnp.maximum(variance, 0))}
 
 
 def _estimates(own: Sums) -> Named:

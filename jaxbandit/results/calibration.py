@@ -7,14 +7,13 @@ import numpy as np
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def statistic(estimate: np.ndarray, error: np.ndarray, control: int) -> np.ndarray:
+def statistic(contrast: np.ndarray, error: np.ndarray, control: int) -> np.ndarray:
     """The largest |z| of an arm against the control, over the last axis.
 
     A comparison without a positive standard error is left out. With none left, the statistic
     is -inf: the run is counted, and rejects nothing.
     """
-    spread = np.hypot(error, error[..., [control]])
-    z = np.delete(np.abs(estimate - estimate[..., [control]]) / spread, control, -1)
+    z = np.delete(np.abs(contrast) / error, control, -1)
     return np.where(np.isfinite(z), z, -np.inf).max(-1)
 
 

@@ -1,3 +1,4 @@
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -56,11 +57,8 @@ def test_a_window_knows_just_its_pulls(inner):
     history = list(
         zip([2] * 5 + rng.integers(2, size=300).tolist(), rng.integers(2, size=305), strict=True)
     )
-    pairs = zip(
-        fed(SlidingWindow(inner, 20), 3, history).inner, fed(inner, 3, history[-20:]), strict=True
-    )
-    for ours, expected in pairs:
-        np.testing.assert_allclose(ours, expected, rtol=1e-4)
+    ours, expected = fed(SlidingWindow(inner, 20), 3, history).inner, fed(inner, 3, history[-20:])
+    chex.assert_trees_all_close(ours, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize("inner", [UCB(), agents.Exp3()], ids=repr)
@@ -68,7 +66,7 @@ def test_wrappers_that_change_nothing(inner):
     same = [inner, Batched(inner, 1), Delayed(inner, 0), BurnIn(inner, 0)]
     same += (
         [SlidingWindow(inner, 10**9)]
-        if hasattr(inner, "remove")
+        if inner.offers("remove")
         else [Delayed(inner, agents.UniformDelay(0, 0))]
     )
     regrets = jb.simulate(same, COINS, runs=100, steps=60).run_regret.values
@@ -243,3 +241,13 @@ def test_a_floor_holds_inside_or_outside_a_batch_and_recording_changes_no_draw()
     np.testing.assert_array_equal(
         jb.simulate(designs[0], COINS, runs=300, steps=200).run_regret, result.run_regret[:1]
     )
+
+
+def test_glr_explores_as_its_authors_do_and_m_ucb_restarts_every_arm():
+    agent = Restarting(agents.KLUCB(), agents.GLR())
+    state = fed(agent, 3, [(0, 1), (1, 0), (2, 0)] * 5, horizon=5000)
+    for restarts in (0, 3):
+        least = agent.probabilities(state._replace(restarts=jnp.int32(restarts)), 16).min()
+        assert 3 * least == pytest.approx(np.sqrt((restarts + 1) * 3 * np.log(5000) / 5000))
+    state = fed(Restarting(UCB(), agents.WindowTest(2, 0.5)), 2, [(1, 1), (0, 0), (0, 1)])
+    assert state.inner.count.tolist() == [0, 0]

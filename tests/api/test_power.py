@@ -5,6 +5,7 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.agents import Batched, BetaThompson, Floor, Uniform
+from jaxbandit.loop.estimates import Contrasts
 from tests.helpers import Always, assert_agrees
 
 SPLIT = envs.Bernoulli([0.45, 0.55])
@@ -149,3 +150,54 @@ def test_bad_input(options, message):
         jb.operating_characteristics(
             BetaThompson(), **{"env": SPLIT, "runs": 100, "steps": 10} | options
         )
+
+
+def test_a_contrasts_error_includes_the_covariance():
+    env = envs.Bernoulli([0.8, 0.8])
+    table = jb.operating_characteristics(
+        Uniform(), env, runs=10_000, steps=1000, estimator="ipw_mean"
+    )
+    assert_agrees(*table.loc["Uniform()", "naive_false_positive_rate"], 0.05)
+
+
+def test_contrasts_match_plain_numpy_on_a_trace():
+    keep = Contrasts("aw_mean", 1)
+    result = jb.simulate(
+        agents.Softmax(2), envs.Gaussian([5, 6, 7]), runs=1, steps=80, keep=keep, trace=[0]
+    ).squeeze()
+    p, pulled = result.trace_probabilities.values, result.trace_arm.values[:, None] == np.arange(3)
+    paid = pulled * result.trace_reward.values[:, None]
+    before = (paid.cumsum(0) - paid) / np.maximum(pulled.cumsum(0) - pulled, 1)
+    score, h = before + pulled * (paid - before) / p, np.sqrt(p)
+    terms = h * (score - np.average(score, 0, h)) / h.sum(0)
+    expected = np.sqrt(np.sum((terms - terms[:, [1]]) ** 2, 0))
+    np.testing.assert_allclose(result.contrast_se[-1], expected, rtol=1e-4, atol=1e-6)
+
+
+def test_named_arms_from_data_have_a_control_and_a_null():
+    env = envs.Empirical(list("aaaabbbb"), [0, 0, 0, 5, 0, 5, 5, 5])
+    assert env.with_equal_arms(1).averages.tolist() == [3.75, 3.75]
+    table = jb.operating_characteristics(Uniform(), env, runs=2000, steps=100, control="b")
+    assert_agrees(*table.loc["Uniform()", "false_positive_rate"], 0.05)
+    with pytest.raises(ValueError, match="control must name an arm, got 'c'"):
+        jb.operating_characteristics(Uniform(), env, runs=2000, steps=100, control="c")
+
+
+def test_a_stop_has_no_units_and_waits_for_data():
+    problems = [
+        envs.Gaussian([shift, shift + sd / 2], sd)
+        for shift, sd in [(0, 1), (100, 15), (-0.01, 0.001)]
+    ]
+    options = {"runs": 200, "steps": 60, "keep": "arms", "dtype": "float64"}
+    result = jb.simulate(Uniform(), problems, stop=jb.PosteriorStop(0.95), **options)
+    np.testing.assert_array_equal(result.stopped_at[0], result.stopped_at[0, [0, 0, 0]])
+    assert 0.3 < result.stopped.mean() < 1 and result.pulls.min() >= 2
+
+
+def test_a_stop_takes_two_valued_data_as_binary_in_any_units():
+    problems = [envs.Empirical.from_counts([[7, 3], [3, 7]], pays) for pays in ([0, 1], [2, 9.5])]
+    result = jb.simulate(
+        Uniform(), problems, runs=200, steps=60, stop=jb.PosteriorStop(0.6), keep="arms"
+    )
+    np.testing.assert_array_equal(*result.stopped_at[0])
+    assert result.pulls.min() == 1

@@ -2,20 +2,30 @@
 
 import abc
 import math
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.divergences import FAMILIES, FAMILY_NAMES, divergence
 from jaxbandit.core.agent import Pull
-from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, OPEN_FRACTION, POSITIVE, Range
+from jaxbandit.core.checks import (
+    AT_LEAST_ONE,
+    MOST_STEPS,
+    NON_NEGATIVE,
+    OPEN_FRACTION,
+    POSITIVE,
+    STEPS,
+    Range,
+)
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL, UNIT, Support
 
 
 class Detector(Spec):
     """Its state has `count`, each arm's observations; setting that to 0 restarts the arm's test."""
+
+    scope: ClassVar[str] = "local"  # what its source restarts
 
     @property
     def accepts(self) -> Support:
@@ -31,6 +41,10 @@ class Detector(Spec):
     @abc.abstractmethod
     def exploration(self, arms: int, horizon: int) -> Any:
         """The share of forced exploration that goes with the test."""
+
+    def growth(self, restarts: Array) -> Any:
+        """The factor by which that share has grown after so many restarts."""
+        return 1.0
 
 
 class Walks(NamedTuple):
@@ -74,7 +88,7 @@ class CUSUM(Detector):
     def observe(self, state: Walks, pull: Pull) -> tuple[Walks, Array]:
         arm = pull.arm
         count, reference = state.count[arm] + 1, state.reference[arm]
-        warming, deviation = count <= self.warm_up, pull.reward - reference
+        warming, deviation = count <= min(self.warm_up, MOST_STEPS), pull.reward - reference
         up = jnp.where(warming, 0, jnp.maximum(state.up[arm] + deviation - self.drift, 0))
         down = jnp.where(warming, 0, jnp.maximum(state.down[arm] - deviation - self.drift, 0))
         after = state._replace(
@@ -104,8 +118,11 @@ class WindowTest(Detector):
     threshold: float | None = None
     changes: float = 1.0
 
+    scope: ClassVar[str] = "global"
+
     def __check_init__(self) -> None:
         even = Range(lambda x: (x >= 2) & (x % 2 == 0), "even and at least 2")
+        self.require(window=STEPS)
         self.require(window=even, threshold=POSITIVE, changes=POSITIVE)
 
     @property
@@ -158,8 +175,9 @@ class GLR(Detector):
     """Fire when splitting an arm's n rewards in two gains ln(n^1.5 / δ) in log-likelihood.
 
     The generalised likelihood ratio test of Besson, Kaufmann, Maillard and Seznec (2022), at
-    every step and over every split. None is δ = 1 / √T; for Υ expected `changes` the exploration
-    is √(Υ ln T / T). The families are those of `KLUCB`.
+    every step and over every split. The tuning is that of the authors' code: δ = 1 / √T, and
+    an exploration of √(Υ k ln T / T), where Υ is `changes` or else one more than the restarts so
+    far. The families are those of `KLUCB`.
 
     The gain is convex in a split's (count, reward sum), so the best split is a corner of that
     path's convex hull. Noisy rewards give each side about ln n corners; `corners` is the room.
@@ -168,19 +186,25 @@ class GLR(Detector):
     delta: float | None = None
     family: str = "bernoulli"
     sd: float = 1.0
-    changes: float = 1.0
+    changes: float | None = None
     corners: int = 48
+
+    float32_steps: ClassVar[int] = 2**14  # it takes differences of long sums
 
     def __check_init__(self) -> None:
         self.require(delta=OPEN_FRACTION, family=FAMILY_NAMES, sd=POSITIVE, changes=POSITIVE)
-        self.require(corners=Range(lambda x: x >= 2, "at least 2"))
+        self.require(corners=Range(lambda x: (x >= 2) & (x <= 10**6), "from 2 to 1,000,000"))
 
     @property
     def accepts(self) -> Support:
         return FAMILIES[self.family].support
 
     def exploration(self, arms: int, horizon: int) -> Array:
-        return jnp.sqrt(self.changes * math.log(horizon) / horizon)
+        changes = 1.0 if self.changes is None else self.changes
+        return jnp.sqrt(changes * arms * math.log(horizon) / horizon)
+
+    def growth(self, restarts: Array) -> Any:
+        return jnp.sqrt(restarts.astype(float) + 1) if self.changes is None else 1.0
 
     def init(self, arms: int, horizon: int) -> Hulls:
         log_delta = jnp.log(horizon**-0.5 if self.delta is None else self.delta)

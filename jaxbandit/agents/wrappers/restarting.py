@@ -7,7 +7,7 @@ from jax import Array
 from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.agents.wrappers.detectors import Detector
 from jaxbandit.agents.wrappers.forgetting import require_method
-from jaxbandit.core.agent import Pull
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import PROBABILITY, one_of
 from jaxbandit.sampling import bernoulli, uniform_index
 from jaxbandit.support import Support
@@ -20,24 +20,22 @@ class Watched(NamedTuple):
     restarts: Array
 
 
-class Restarting(Wrapper):
+class Restarting(Wrapper[Watched]):
     """Forget an arm's data ("local") or all arms' ("global") when the detector sees a change.
 
     With probability `exploration` it pulls any arm, so that a change in a neglected one is seen;
-    None is the detector's own formula. The agent's t is one more than the pulls it remembers.
+    None, there and for the scope, follows the detector's source. The agent's t is one more than
+    the pulls that it remembers.
     """
 
     detector: Detector
-    scope: str = "local"
+    scope: str | None = None
     exploration: float | None = None
 
     def __check_init__(self) -> None:
         self.require(scope=one_of("local", "global"), exploration=PROBABILITY)
         require_method(self, "discount")
-        if not isinstance(self.detector, Detector):
-            raise TypeError(
-                f"Restarting.detector must be one such as GLR(), got {self.detector!r}."
-            )
+        self.require_kind("detector", Detector, "one such as GLR()")
 
     @property
     def accepts(self) -> Support:
@@ -56,25 +54,31 @@ class Restarting(Wrapper):
         )
         inner = self.agent.discount(self.agent.init(arms, horizon), jnp.ones(arms))
         return Watched(
-            inner, self.detector.init(arms, horizon), jnp.minimum(share, 1.0), jnp.int32(0)
+            inner, self.detector.init(arms, horizon), jnp.asarray(share, float), jnp.int32(0)
         )
 
     def view(self, state: Watched, t: Any) -> tuple[Any, Any]:
         return state.inner, state.detector.count.sum() + 1
 
-    def choose(self, key: Array, state: Watched, t: Array) -> Array:
+    def _share(self, state: Watched) -> Array:
+        growth = self.detector.growth(state.restarts) if self.exploration is None else 1
+        return jnp.minimum(state.exploration * growth, 1)
+
+    def select(self, key: Array, state: Watched, t: Scalar) -> Array:
         explore_key, arm_key = jax.random.split(jax.random.fold_in(key, 2**31))
         forced = uniform_index(arm_key, len(state.detector.count))
         return jnp.where(
-            bernoulli(explore_key, state.exploration), forced, super().choose(key, state, t)
+            bernoulli(explore_key, self._share(state)), forced, super().select(key, state, t)
         )
 
-    def adjusted(self, probabilities: Array, state: Watched, t: Array) -> Array:
-        return (1 - state.exploration) * probabilities + state.exploration / len(probabilities)
+    def probabilities(self, state: Watched, t: Scalar) -> Array:
+        probabilities, share = super().probabilities(state, t), self._share(state)
+        return (1 - share) * probabilities + share / len(probabilities)
 
     def update(self, state: Watched, pull: Pull) -> Watched:
         detector, alarm = self.detector.observe(state.detector, pull)
-        in_scope = (jnp.arange(len(detector.count)) == pull.arm) | (self.scope == "global")
+        scope = self.scope or self.detector.scope
+        in_scope = (jnp.arange(len(detector.count)) == pull.arm) | (scope == "global")
         kept = ~(alarm & in_scope)
         inner = self.agent.discount(self.agent.update(state.inner, pull), kept.astype(float))
         detector = detector._replace(count=jnp.where(kept, detector.count, 0))
