@@ -20,6 +20,7 @@ from .core.interaction import Step as Step
 from .core.rollout import rollout as rollout
 from .core.stop_rule import StopRule as StopRule
 from .loop.faults import SimulationError as SimulationError
+from .loop.metrics import averaged as averaged
 from .results.export import export as export
 from .results.netcdf import load as load
 from .results.netcdf import save as save

@@ -1,2 +1,2 @@
-__version__ = "0.1.0"
-FORMAT_VERSION = 1  # of results and their files
+__version__ = "0.2.0"
+FORMAT_VERSION = 2  # of results and their files

@@ -1,21 +1,47 @@
 """One run of a study, with the agent's state."""
 
+import contextlib
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
 from jaxbandit.api import arguments
-from jaxbandit.api.preparing import is_wide
+from jaxbandit.api.preparing import Preparer
 from jaxbandit.api.traces import steps_of, tracing_cell
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.interaction import Interaction
 from jaxbandit.core.pairing import require_runnable, require_suited
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.loop.participants import Participants
+from jaxbandit.loop.recorders import named_leaves
+from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.tracing import Setting
 from jaxbandit.results import labels
+
+
+def _arm_axes(interaction: Interaction) -> dict[str, list[int]]:
+    """Which axes of the state run over the arms: those that grow with them."""
+    arms = interaction.env.arms
+
+    def shapes(agent: Agent, arms: int) -> dict[str, Any]:
+        with engine_settings():
+            state = jax.eval_shape(lambda: interaction._replace(agent=agent).agent_state(arms))
+        return {name: leaf.shape for name, leaf in named_leaves(state).items()}
+
+    def lengthened(leaf: Any) -> Any:
+        return np.resize(leaf, arms + 1) if np.shape(leaf) == (arms,) else leaf
+
+    own, larger = shapes(interaction.agent, arms), {}
+    with contextlib.suppress(TypeError, ValueError):  # an agent made for this number of arms
+        larger = shapes(jax.tree.map(lengthened, interaction.agent), arms + 1)
+    return {
+        name: [i for i, n in enumerate(shape) if n == arms and larger.get(name, ())[i:][:1] != (n,)]
+        for name, shape in own.items()
+    }
 
 
 def replay(
@@ -42,21 +68,22 @@ def replay(
     require_runnable(env, steps)
     require_suited(agent, env, steps)
     parts = Participants(agent, env, (), stop.watching(agent, env) if stop else None)
-    setting = Setting(steps, is_wide(env, steps, dtype), dense=True, checks=True)
-    cell = tracing_cell(parts, setting, seed, f"{agent!r} in {env!r}", with_state=True)
+    preparer = Preparer(seed, dtype)
+    precision = preparer.precision(agent, env, parts.stop, steps)
+    setting = Setting(steps, precision, dense=True, checks=True)
+    cell = tracing_cell(preparer, f"{agent!r} in {env!r}", parts, setting, with_state=True)
 
-    variables = {}
+    variables, arm_axes = {}, _arm_axes(Interaction(agent, env, steps, precision))
     for name, values in steps_of(cell, run, progress).items():
-        sizes = values.shape[1:]
-        dims = [f"{name}_{i}" for i in range(len(sizes))]
-        if env.arms in sizes:
-            dims[sizes.index(env.arms)] = "action"
+        dims = [f"{name}_{i}" for i in range(values.ndim - 1)]
+        if axes := arm_axes.get(name, [0] * (name in ("means", "probabilities"))):
+            dims[axes[0]] = "action"
         dtype = int if name == "arm" else cell.compiled.run.snapshots[name].dtype
         variables[name] = ("step", *dims), values.astype(dtype)
-    names = getattr(env, "arm_names", None)
+    names = env.arm_names
     coordinates = {
         "step": np.arange(1, len(variables["arm"][1]) + 1),
-        "action": np.arange(env.arms) if names is None else np.array(list(map(str, names)), object),
+        "action": np.arange(env.arms) if names is None else labels.arm_index(names),
     }
     attributes = labels.provenance(agents, envs, seed=seed, runs=1, steps=steps)
     return xr.Dataset(

@@ -7,30 +7,30 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.api import arguments
-from jaxbandit.api.preparing import cell_maker
+from jaxbandit.api.preparing import Preparer
 from jaxbandit.core.checks import whole_number
 from jaxbandit.execution.cell import Cell
+from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.scheduler import running
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Totals, Trace
 from jaxbandit.loop.tracing import Setting
-from jaxbandit.results import collect
 from jaxbandit.vectorize.philox import WORDS
 
 _SHORTER = "Trace fewer runs or steps."
 
 
 def tracing_cell(
-    parts: Participants, setting: Setting, seed: int, name: str, with_state: bool
+    preparer: Preparer, name: str, parts: Participants, setting: Setting, with_state: bool
 ) -> Cell:
-    recorders = Totals(), Trace(hasattr(parts.agent, "probabilities"), with_state)
-    make = cell_maker(1, arguments.recorded_steps(setting.steps, setting.steps), seed)
-    cell = make(
-        name, parts._replace(recorders=recorders), setting._replace(dense=True, per_run=("regret",))
-    )
+    parts = parts._replace(recorders=(Totals(), Trace(with_state)))
+    every_step = arguments.recorded_steps(setting.steps, setting.steps)
+    setting = setting._replace(dense=True, per_run=("regret",))
+    cell = preparer.cell(name, parts, setting, 1, every_step)
     # A block's lanes are held three times: blank, before and after a call.
     lanes = 3 * cell.job.plan.width * cell.job.plan.blocks
-    collect.require_memory(8 * lanes * setting.steps * cell.compiled.run.snapshots.size, _SHORTER)
+    size = 8 * lanes * setting.steps * cell.compiled.run.snapshots.size
+    require_memory(size, "The trace", _SHORTER)
     return cell
 
 
@@ -52,18 +52,18 @@ def traced_runs(trace: Any, runs: int) -> list[int]:
 
 
 def trace_variables(
-    cells: Sequence[Cell], agents: int, runs: list[int], progress: bool | None
+    preparer: Preparer, cells: Sequence[Cell], agents: int, runs: list[int], progress: bool | None
 ) -> dict[str, Any]:
     """The variables that `simulate(trace=runs)` adds. They are NaN after a stop."""
     if not runs:
         return {}
     steps, arms = cells[0].job.setting.steps, max(cell.job.parts.env.arms for cell in cells)
     shape = len(cells), len(runs), steps
-    collect.require_memory(8 * np.prod(shape, dtype=float) * (3 + 2 * arms), _SHORTER)
+    require_memory(8 * np.prod(shape, dtype=float) * (3 + 2 * arms), "The trace", _SHORTER)
     arrays = {name: np.full(shape, np.nan) for name in ("arm", "reward", "regret")}
     arrays |= {name: np.full((*shape, arms), np.nan) for name in ("means", "probabilities")}
     for row, job in enumerate(cell.job for cell in cells):
-        cell = tracing_cell(job.parts, job.setting, job.seed, job.name, with_state=False)
+        cell = tracing_cell(preparer, job.name, job.parts, job.setting, with_state=False)
         for column, run in enumerate(runs):
             for name, values in steps_of(cell, run, progress).items():
                 arrays[name][row, column][tuple(map(slice, values.shape))] = values

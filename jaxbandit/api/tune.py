@@ -87,6 +87,6 @@ def tune(
     label = labels[alive[0]]
     result = simulate({label: named[label]}, env, runs=runs, steps=steps, seed=seed, **options)
     regret, error = mean_and_error(result.run_regret.values[0, 0])
-    used = (int(search.runs.sum()) + runs) * result.attrs["steps"]
+    used = (int(search.runs.sum()) + runs) * result.steps.item()
     ranked = search.sort_values(["runs", "regret"], ascending=[False, True])
     return Tuning(named[label], label, float(regret), float(error), used, result, ranked)

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxbandit.core.agent import Agent
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.spec import Spec
 from jaxbandit.sampling import random_argmax
@@ -17,9 +17,12 @@ Named = dict[str, Any]
 
 
 class Recorder(Spec):
-    """`own` is the recorder's state, and `state` the agent's after the step."""
+    """`own` is the recorder's state, and `state` the agent's after the step.
 
-    def init(self, arms: int, state: Any) -> Any:
+    `init` gets the agent's first state and a step of zeros, for their shapes.
+    """
+
+    def init(self, state: Any, step: Step) -> Any:
         return ()
 
     def update(self, own: Any, state: Any, step: Step) -> Any:
@@ -45,27 +48,27 @@ class Recorder(Spec):
 class Totals(Recorder):
     """Reward, optimal pulls and pseudo-regret."""
 
-    def init(self, arms: int, state: Any) -> Any:
-        return jnp.zeros(()), jnp.zeros(())
+    def init(self, state: Any, step: Step) -> Any:
+        return jnp.zeros(()), jnp.zeros(()), jnp.float32(0)
 
     def update(self, own: Any, state: Any, step: Step) -> Any:
-        return own[0] + step.reward, own[1] + step.regret
+        return own[0] + step.reward, own[1] + step.regret, self.flows(state, step)["optimal"]
 
     def flows(self, state: Any, step: Step) -> Named:
-        return {"reward": step.reward, "optimal": step.regret == 0}
+        return {"reward": step.reward, "optimal": (step.regret == 0).astype(jnp.float32)}
 
     def levels(self, own: Any) -> Named:
         return {"regret": own[1]}
 
     def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return {"run_reward": own[0], "run_regret": own[1]}
+        return {"run_reward": own[0], "run_regret": own[1], "last_optimal": own[2]}
 
 
 class Arms(Recorder):
     """Each arm's count and reward sum."""
 
-    def init(self, arms: int, state: Any) -> Any:
-        return jnp.zeros(arms, jnp.int32), jnp.zeros(arms)
+    def init(self, state: Any, step: Step) -> Any:
+        return jnp.zeros(step.means.shape, jnp.int32), jnp.zeros(step.means.shape)
 
     def update(self, own: Any, state: Any, step: Step) -> Any:
         return own[0].at[step.arm].add(1), own[1].at[step.arm].add(step.reward)
@@ -77,8 +80,8 @@ class Arms(Recorder):
 class HindsightRegret(Recorder):
     """Regret against the best fixed arm so far, by true means."""
 
-    def init(self, arms: int, state: Any) -> Any:
-        return jnp.zeros(arms)
+    def init(self, state: Any, step: Step) -> Any:
+        return jnp.zeros(step.means.shape)
 
     def update(self, own: Any, state: Any, step: Step) -> Any:
         return own + (step.means - step.means[step.arm])
@@ -93,7 +96,7 @@ class HindsightRegret(Recorder):
 class RealisedRegret(Recorder):
     """The best true mean at each step, less the reward really paid."""
 
-    def init(self, arms: int, state: Any) -> Any:
+    def init(self, state: Any, step: Step) -> Any:
         return jnp.zeros(())
 
     def update(self, own: Any, state: Any, step: Step) -> Any:
@@ -107,40 +110,30 @@ class RealisedRegret(Recorder):
 
 
 class Recommendation(Recorder):
-    """The final choice, judged by the true means of the run's last step."""
+    """The final choice: the agent's `own`, or else the best sample mean.
 
-    def init(self, arms: int, state: Any) -> Any:
-        return Arms().init(arms, state), jnp.zeros(arms)
+    It is judged by the `overall` means if there are any, or else by those of the last step.
+    """
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return Arms().update(own[0], state, step), step.means
+    own: bool
+    overall: np.ndarray | None
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        (pulls, payout), means = own
-        sample_means = jnp.where(pulls > 0, payout / pulls, -jnp.inf)
-        return _judged(random_argmax(key, sample_means), means)
-
-
-class OwnRecommendation(Recorder):
-    """The same for an agent with `recommend`. It copies the state, so that a stop freezes it."""
-
-    def init(self, arms: int, state: Any) -> Any:
-        return state, jnp.zeros(arms)
+    def init(self, state: Any, step: Step) -> Any:
+        # A copy of the state, so that a stop freezes it.
+        return state if self.own else Arms().init(state, step), step.means
 
     def update(self, own: Any, state: Any, step: Step) -> Any:
-        return state, step.means
+        return state if self.own else Arms().update(own[0], state, step), step.means
 
     def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return _judged(recommend(own[0]), own[1])
-
-
-def _judged(arm: Array, means: Array) -> Named:
-    gap = means.max() - means[arm]
-    return {"recommended": arm, "simple_regret": gap, "error": gap > 0}
-
-
-def recommendation_for(agent: Agent) -> Recorder:
-    return OwnRecommendation() if hasattr(agent, "recommend") else Recommendation()
+        if self.own:
+            arm = recommend(own[0])
+        else:
+            pulls, payout = own[0]
+            arm = random_argmax(key, jnp.where(pulls > 0, payout / pulls, -jnp.inf))
+        means = own[1] if self.overall is None else jnp.asarray(self.overall)
+        gap = means.max() - means[arm]
+        return {"recommended": arm, "simple_regret": gap, "error": gap > 0}
 
 
 class Probabilities(Recorder):
@@ -148,42 +141,26 @@ class Probabilities(Recorder):
         return {"probability": step.probabilities}
 
 
-class Metric(Recorder):
-    name: str
-    function: Callable[[Any, Step], Any]
-
-    def flows(self, state: Any, step: Step) -> Named:
-        value = jnp.asarray(self.function(state, step))
-        if value.shape not in ((), step.means.shape):
-            raise TypeError(
-                f"The metric {self.name!r} must return one number, or one for each arm, "
-                f"got shape {value.shape}."
-            )
-        return {self.name: value}
-
-
 class Trace(Recorder):
-    """Each step as it happened. `chances` says whether the agent has probabilities."""
+    """Each step as it happened."""
 
-    chances: bool
     with_state: bool
 
-    def init(self, arms: int, state: Any) -> Any:
-        row = jnp.zeros(arms)
-        return self._named(row[0], row[0], row, row, state)
+    def init(self, state: Any, step: Step) -> Any:
+        return self.update((), state, step)
 
     def update(self, own: Any, state: Any, step: Step) -> Any:
-        return self._named(step.arm, step.reward, step.means, step.probabilities, state)
+        named = {"arm": step.arm, "reward": step.reward, "means": step.means}
+        if step.probabilities is not None:
+            named["probabilities"] = step.probabilities
+        return named | (named_leaves(state) if self.with_state else {})
 
     def snapshots(self, own: Any) -> Named:
         return own
 
-    def _named(self, arm: Any, reward: Any, means: Any, chances: Any, state: Any) -> Named:
-        named = {"arm": arm, "reward": reward, "means": means}
-        if self.chances:
-            named["probabilities"] = chances
-        for path, leaf in jax.tree.leaves_with_path(state) if self.with_state else ():
-            if not is_key(leaf):
-                name = jax.tree_util.keystr(path, simple=True, separator="_")
-                named[f"state_{name}" if name else "state"] = leaf
-        return named
+
+def named_leaves(state: Any) -> Named:
+    """A state's arrays, under the names that `replay` gives them."""
+    leaves = (item for item in jax.tree.leaves_with_path(state) if not is_key(item[1]))
+    named = ((jax.tree_util.keystr(path, simple=True, separator="_"), x) for path, x in leaves)
+    return {f"state_{name}" if name else "state": leaf for name, leaf in named}

@@ -37,9 +37,10 @@ def distribution(
     logx: bool = False,
 ) -> Axes:
     """Box plots of the runs' final values, with every run beyond the whiskers."""
-    result = style.chosen(result, env)
-    labels = _few(style.pair_labels(result))
-    values = reading.run_values(result, variable).reshape(len(labels), -1)
+    reader = reading.Reader(style.chosen(result, env))
+    labels, horizon = _few(style.pair_labels(reader)), reader.common(reader.horizon, "horizons")
+    finals, present = reader.whole_runs(variable)[reader.exists], reader.has_run[reader.exists]
+    values = [row[own] for row, own in zip(finals, present, strict=True)]
     ax = style.axes(ax, 1.8 + 0.35 * len(labels))
     for i, row in enumerate(values):
         colour = style.line_style(i, len(labels))["color"]
@@ -64,7 +65,7 @@ def distribution(
     ax.set_ylim(len(labels) - 0.5, -0.5)
     style.label_axes(
         ax,
-        f"{style.title_of(variable)} of a run, after {reading.horizon(result):,} steps",
+        f"{style.title_of(variable)} of a run, after {horizon:,} steps",
         "",
         logx,
     )
@@ -82,8 +83,10 @@ def pulls(
     result = style.chosen(result, env, single=True)
     if "pulls" not in result:
         raise ValueError("No pulls were recorded. Pass keep='arms' to simulate.")
-    labels = _few(style.pair_labels(result))
-    means, errors = reading.mean_and_error(reading.along(result, "pulls", "arm", "run")[:, 0])
+    labels = _few(style.pair_labels(reader := reading.Reader(result)))
+    reader.common(reader.horizon, "horizons")
+    counts, present = reader.whole_runs("pulls", "arm"), reader.has_run[:, :, None]
+    means, errors = (x[reader.exists] for x in reading.mean_and_error(counts, present))
     (arms,) = np.nonzero(np.isfinite(means[0]))
     ax, width, keys = style.axes(ax), 0.8 / len(labels), []
     for i, label in enumerate(labels):

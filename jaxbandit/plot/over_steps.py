@@ -29,9 +29,10 @@ def curves(
     `quantiles` adds the spread between the outermost quantiles that `simulate` recorded.
     `lower_bound` adds Lai and Robbins's asymptotic bound on the regret.
     """
-    result = style.chosen(result, env)
-    steps, labels = np.atleast_1d(result.step.values), style.pair_labels(result)
-    means = reading.along(result, variable, "step").reshape(len(labels), -1)
+    reader = reading.Reader(style.chosen(result, env))
+    result, steps, labels = reader.result, reader.steps, style.pair_labels(reader)
+    means = reader.curve(variable)[reader.exists]
+    recorded = reader.has_step[reader.exists]  # joined results may each have their own steps
     if quantiles and (f"{variable}_quantile" not in result or result["quantile"].size < 2):
         raise ValueError(
             f"No quantiles of {variable!r} were recorded. Pass quantiles=[0.1, 0.9] to simulate."
@@ -42,25 +43,25 @@ def curves(
     looks = [style.line_style(i, len(labels), markers=len(steps) == 1) for i in range(len(labels))]
 
     if len(labels) > style.MOST_LINES:  # too many to tell apart, so one collection and no bands
-        points = np.stack(np.broadcast_arrays(steps, means), -1)
+        points = [np.c_[steps[own], y[own]] for y, own in zip(means, recorded, strict=True)]
         ax.add_collection(
-            LineCollection(list(points), colors=[look["color"] for look in looks], linewidths=0.6)
+            LineCollection(points, colors=[look["color"] for look in looks], linewidths=0.6)
         )
         ax.autoscale_view()
         shown = np.linspace(0, len(labels) - 1, style.MOST_LINES + 1).astype(int)
         lines = [Line2D([], [], label=labels[i], **looks[i]) for i in shown]
     else:
         lines = [
-            ax.plot(steps, y, label=name, **look)[0]
-            for y, name, look in zip(means, labels, looks, strict=True)
+            ax.plot(steps[own], y[own], label=name, **look)[0]
+            for y, own, name, look in zip(means, recorded, labels, looks, strict=True)
         ]
         if bands and f"{variable}_se" in result:
-            errors = reading.along(result, f"{variable}_se", "step").reshape(means.shape)
-            for mean, error, look in zip(means, errors, looks, strict=True):
-                style.band(ax, steps, mean, error, look["color"])
+            errors = reader.curve(f"{variable}_se")[reader.exists]
+            for mean, error, own, look in zip(means, errors, recorded, looks, strict=True):
+                style.band(ax, steps[own], mean[own], error[own], look["color"])
             keys += [style.band_key()] if np.isfinite(errors).any() else []
         if quantiles:
-            keys.append(_quantile_bands(ax, result, variable, looks))
+            keys.append(_quantile_bands(ax, reader, variable, looks))
     for constant in bounds:
         bound = ax.plot(steps, constant * np.log(steps), "-.", color="0.35", linewidth=1)[0]
         bound.set_label(f"Lai–Robbins bound, {constant:.3g} ln t")
@@ -84,14 +85,14 @@ def _lai_robbins(result: xr.Dataset, variable: str) -> Any:
 
 
 def _quantile_bands(
-    ax: Axes, result: xr.Dataset, variable: str, looks: list[dict[str, Any]]
+    ax: Axes, reader: reading.Reader, variable: str, looks: list[dict[str, Any]]
 ) -> Any:
-    spread = reading.along(result, f"{variable}_quantile", "quantile", "step")
-    steps = np.atleast_1d(result.step.values)
-    for rows, look in zip(spread.reshape(len(looks), *spread.shape[2:]), looks, strict=True):
+    spread = reader.curve(f"{variable}_quantile", "quantile")[reader.exists]
+    for every, own, look in zip(spread, reader.has_step[reader.exists], looks, strict=True):
+        steps, rows = reader.steps[own], every[:, own]
         ax.fill_between(steps, rows[0], rows[-1], color=look["color"], alpha=0.07, linewidth=0)
         ax.plot(steps, rows[[0, -1]].T, color=look["color"], linewidth=0.7, linestyle=(0, (1, 2)))
-    low, high = 100 * result["quantile"].values[[0, -1]]
+    low, high = 100 * reader.result["quantile"].values[[0, -1]]
     key = style.band_key(f"{low:g}% to {high:g}% quantiles of single runs")
     key.set(alpha=None, facecolor="0.94", edgecolor="0.3", linewidth=0.7, linestyle=(0, (1, 2)))
     return key

@@ -121,7 +121,7 @@ def legend(ax: Axes, lines: Sequence[Any], keys: Iterable[Any] = ()) -> None:
     longest = max(len(line) for label in labels for line in label.split("\n"))
     place: dict[str, Any] = {"loc": "best"}
     if len(lines) > 4 or len(handles) - len(lines) > 2 or longest > 36:
-        drop = 0.5 / (ax.get_position().height * ax.figure.get_figheight())  # type: ignore[union-attr]
+        drop = 0.5 / (ax.bbox.height / ax.figure.dpi)
         place = {
             "loc": "upper center",
             "bbox_to_anchor": (0.5, -1.15 * drop),
@@ -145,11 +145,10 @@ def chosen(result: xr.Dataset, env: Any, single: bool = False) -> xr.Dataset:
     return result
 
 
-def pair_labels(result: xr.Dataset) -> list[str]:
-    """A label for each agent and environment, naming whichever of them vary."""
-    agents, envs = result.agent.values, result.env.values
+def pair_labels(reader: reading.Reader) -> list[str]:
+    """A label for each agent and environment that ran together, naming whichever of them vary."""
+    agents, envs = reader.result.agent.values, reader.result.env.values
+    pairs = [(agents[i], envs[j]) for i, j in np.argwhere(reader.exists)]
     if len(envs) == 1:
-        return list(map(str, agents))
-    return [
-        str(env) if len(agents) == 1 else f"{agent} in {env}" for agent in agents for env in envs
-    ]
+        return [str(agent) for agent, _ in pairs]
+    return [str(env) if len(agents) == 1 else f"{agent} in {env}" for agent, env in pairs]

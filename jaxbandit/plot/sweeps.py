@@ -41,21 +41,19 @@ def _figure(
     result: xr.Dataset, variable: str, last: bool = False
 ) -> tuple[np.ndarray, np.ndarray, str]:
     """A final figure for each agent and environment, its error, and its title."""
-    end, title = reading.last_step(result), style.title_of(variable)
-    if last or variable == "optimal":
-        steps = np.atleast_1d(result.step.values)
-        span = (
-            f"over steps {steps[-2] + 1:,} to {end:,}"
-            if len(steps) > 1 and steps[-2] + 1 < end
-            else f"at step {end:,}"
-        )
-        mean, error = (
-            reading.along(result, name, "step")[..., -1] for name in (variable, f"{variable}_se")
-        )
-        return mean, error, f"{title}\n{f'at step {end:,}' if 'regret' in variable else span}"
-    return *reading.final(
-        result, variable
-    ), f"{title} {'over' if variable == 'reward' else 'after'} {end:,} steps"
+    reader, title = reading.Reader(result), style.title_of(variable)
+    end = reader.common(reader.last_step, "horizons")
+    if last:
+        mean, error = (reader.at_last_step(reader.curve(n)) for n in (variable, f"{variable}_se"))
+        averages = variable == "optimal" or reader.is_mean_over_steps(variable)
+        span = reader.common(reader.at_last_step(reader.span), "recorded steps") if averages else 1
+        when = f"over steps {end - span + 1:,} to {end:,}" if span > 1 else f"at step {end:,}"
+        return mean, error, f"{title}\n{when}"
+    if not reader.is_mean_over_steps(variable):
+        return *reader.known_final(variable), f"{title} after {end:,} steps"
+    covered = reader.common(reader.span.sum(-1), "recorded steps") if reader.steps.size else end
+    part = "" if covered == end else f"{covered:,} of the first "
+    return *reader.known_final(variable), f"{title} over {part}{end:,} steps"
 
 
 def _draw(

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 
 from jaxbandit.execution.cell import Cell
+from jaxbandit.execution.machine import require_memory
 from jaxbandit.loop.estimates import ESTIMATORS
 from jaxbandit.loop.tally import Moments, Tally
 
@@ -15,21 +15,20 @@ _FIRST = "reward optimal regret reward_se optimal_se regret_se run_reward run_re
 RESERVED = frozenset(
     """agent env step run arm arm_name quantile precision pulls payout probability hindsight_regret
     run_hindsight_regret realised_regret run_realised_regret recommended simple_regret error stopped
-    stopped_at true_mean estimate reward_quantile regret_quantile""".split()
+    stopped_at true_mean estimate reward_quantile regret_quantile last_optimal steps runs seed span
+    contrast state_precision""".split()
 ).union(_FIRST, ESTIMATORS)
-_TYPES = {"stopped": bool, "error": bool, "stopped_at": np.int64, "recommended": np.int64}
+_TYPES = {
+    "stopped": bool,
+    "error": bool,
+    "last_optimal": bool,
+    "stopped_at": np.int64,
+    "recommended": np.int64,
+}
 
 
-def require_memory(size: float, advice: str) -> None:
-    """Refuse a result of more than half the machine's memory."""
-    limit = psutil.virtual_memory().total / 2 if size > 2**28 else math.inf
-    if size > limit:
-        raise ValueError(
-            f"The result would take {size / 1e9:,.1f} GB, more than half of this machine's "
-            f"memory ({limit / 1e9:,.1f} GB). {advice}"
-        )
-
-
+FLOWS = ("reward", "optimal", "probability")
+AVERAGED = {"cell_methods": "step: mean"}  # as the CF conventions mark a mean over an interval
 LESS = "Record less with record_at=100, drop keep= or quantiles=, or split the runs or the grid."
 
 
@@ -61,7 +60,9 @@ class Collector:
             name: (len(cells), *(sizes[dim] for dim in dims)) for name, dims in self.dims.items()
         }
         spread = runs, records, len(run.setting.per_run)  # one cell's curves, run by run
-        require_memory(8 * (sum(map(math.prod, shapes.values())) + 2 * math.prod(spread)), LESS)
+        require_memory(
+            8 * (sum(map(math.prod, shapes.values())) + 2 * math.prod(spread)), "The result", LESS
+        )
         self.arrays = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
         self.spread = {name: np.empty((records, runs)) for name in run.setting.per_run}
         self.moments: Moments | None = None
@@ -92,13 +93,14 @@ class Collector:
                 ).reshape(len(self.quantiles), -1)
             self.moments = None
 
-    def variables(self, agents: int) -> dict[str, Any]:
+    def variables(self, agents: int, averaged: Sequence[str]) -> dict[str, Any]:
         variables = {}
         for name in dict.fromkeys([*_FIRST, *self.arrays]):
             array: np.ndarray = self.arrays[name].astype(_TYPES.get(name, float), copy=False)
             variables[name] = (
                 ("agent", "env", *self.dims[name]),
                 array.reshape(agents, -1, *array.shape[1:]),
+                AVERAGED if name in (*FLOWS, *averaged) else {},
             )
         return variables
 

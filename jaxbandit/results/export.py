@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from jaxbandit.core.files import replacing
+from jaxbandit.core.files import write_whole
 from jaxbandit.results.tables import summary
 
 # What pdfLaTeX cannot take as it stands.
@@ -129,5 +129,4 @@ def export(table: pd.DataFrame | xr.Dataset, path: str | os.PathLike[str]) -> No
     if path.suffix.lower() not in FORMATS:
         raise ValueError(f"export writes {', '.join(FORMATS)} files, got {path.name!r}.")
     text = FORMATS[path.suffix.lower()](summary(table) if isinstance(table, xr.Dataset) else table)
-    with replacing(path, durable=True) as temporary:
-        temporary.write_text(text, encoding="utf-8", newline="")
+    write_whole(path, text.encode("utf-8"))

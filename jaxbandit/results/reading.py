@@ -1,13 +1,21 @@
-"""Reading a result that may have been sliced."""
+"""Reading a result that may have been sliced, concatenated or merged.
 
+Each agent and environment carries its `steps`, `runs` and `seed`, and each recorded step the
+`span` of steps that it averages. Joining pads with NaN. From these a `Reader` knows what is
+left of each pair, and gives only those figures that it can vouch for.
+"""
+
+import functools
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.results.collect import AVERAGED, FLOWS
 
 Z95 = 1.959964
+_JOIN = "Join results along agent or env, or pool them with jb.combine."
 
 
 def with_dimensions(result: xr.Dataset) -> xr.Dataset:
@@ -18,27 +26,14 @@ def with_dimensions(result: xr.Dataset) -> xr.Dataset:
         )
     for dim in ("env", "agent"):
         if dim not in result.dims:
+            if result[dim].ndim:
+                raise ValueError(f"The result's {dim} varies along {result[dim].dims[0]}. {_JOIN}")
             own = [name for name in map(str, result.coords) if name.startswith(f"{dim}_")]
             result = result.expand_dims(dim)
             result = result.assign_coords({name: result[name].expand_dims(dim) for name in own})
+    if "step" in result.dims and not result.indexes["step"].is_monotonic_increasing:
+        result = result.sortby("step")
     return result.transpose("agent", "env", ...)
-
-
-def along(result: xr.Dataset, name: str, *dims: str) -> np.ndarray:
-    """A variable's values with the dimensions (agent, env, *dims)."""
-    if name not in result.data_vars:
-        raise ValueError(
-            f"The result has no {name!r}. {suggestion(name, map(str, result.data_vars))}"
-        )
-    array = result[name]
-    array = array.expand_dims(
-        [dim for dim in dims if dim not in array.dims and dim in array.coords]
-    )
-    if set(array.dims) != {"agent", "env", *dims}:
-        raise ValueError(
-            f"{name!r} has the dimensions {array.dims}, but this needs {('agent', 'env', *dims)}."
-        )
-    return array.transpose("agent", "env", *dims).values
 
 
 def position(result: xr.Dataset, dim: str, wanted: Any) -> int:
@@ -47,51 +42,266 @@ def position(result: xr.Dataset, dim: str, wanted: Any) -> int:
     text = wanted if isinstance(wanted, str) else repr(wanted)
     if text not in labels:
         raise ValueError(f"The result has no {dim} {text!r}. {suggestion(text, labels)}")
+    if labels.count(text) > 1:
+        raise ValueError(f"The result has the {dim} {text!r} twice. Give each a label of its own.")
     return labels.index(text)
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def mean_and_error(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_error(values: np.ndarray, where: Any = True) -> tuple[np.ndarray, np.ndarray]:
     """Over the last axis. One value has a standard error of NaN."""
-    count = np.float64(values.shape[-1])
-    mean = values.sum(-1) / count
-    return mean, np.sqrt(((values - mean[..., None]) ** 2).sum(-1) / (count - 1) / count)
+    where = np.broadcast_to(where, values.shape)
+    count = where.sum(-1).astype(float)
+    mean = values.sum(-1, where=where) / count
+    squares = ((values - mean[..., None]) ** 2).sum(-1, where=where)
+    return mean, np.sqrt(squares / (count - 1) / count)
 
 
-def run_values(result: xr.Dataset, variable: str) -> np.ndarray:
-    """Each run's final value as (agent, env, run). The reward is per step taken."""
-    name = f"run_{variable}" if f"run_{variable}" in result else variable
-    values = along(result, name, "run").astype(float)
-    if variable != "reward":
-        return values
-    return values / (
-        along(result, "stopped_at", "run") if "stopped_at" in result else horizon(result)
-    )
+class Reader:
+    """Arrays are (agent, env, ...)."""
 
-
-def last_step(result: xr.Dataset) -> int:
-    return int(result.step.max()) if "step" in result.coords else horizon(result)
-
-
-def horizon(result: xr.Dataset) -> int:
-    return int(result.attrs["steps"]) if "steps" in result.attrs else int(result.step.max())
-
-
-def final(result: xr.Dataset, variable: str) -> tuple[np.ndarray, np.ndarray]:
-    """One figure and its standard error for each agent and environment.
-
-    It comes from the runs' totals where those apply, so that it follows a slice of the runs.
-    Otherwise it is the curve's last point, or for the reward the mean over the steps kept.
-    """
-    whole = last_step(result) == horizon(result)
-    if "run" in getattr(result.get(variable), "dims", ()) or (
-        whole and f"run_{variable}" in result
-    ):
-        return mean_and_error(run_values(result, variable))
-    curve = along(result, variable, "step")
-    if variable == "reward" and curve.shape[-1] > 1:
-        gaps = np.diff(result.step.values)
-        return np.average(curve, -1, [min(gaps[0], result.step.values[0]), *gaps]), np.full(
-            curve.shape[:2], np.nan
+    def __init__(self, result: xr.Dataset) -> None:
+        self.result = result = with_dimensions(result)
+        if missing := {"steps", "runs", "seed"} - set(result.coords):
+            raise ValueError(
+                f"The result has lost its coordinate {min(missing)!r}, so its figures cannot be "
+                "read. Keep the coordinates, and open a saved result with jb.load."
+            )
+        self.steps, self.run_numbers = (
+            np.atleast_1d(result[dim].values) if dim in result.coords else np.zeros(0, int)
+            for dim in ("step", "run")
         )
-    return curve[..., -1], along(result, f"{variable}_se", "step")[..., -1]
+        if len(np.unique(self.steps)) < len(self.steps):
+            raise ValueError(f"The result has some steps twice. {_JOIN}")
+        self.horizon = self._of_pairs("steps")
+        self.exists = self.horizon > 0  # merging leaves gaps where a pair was never run
+        if not self.exists.any():
+            raise ValueError("The result holds no agent in any environment.")
+
+    def _coordinate(self, name: str, *dims: str) -> np.ndarray:
+        array, dims = self.result[name].variable, ("agent", "env", *dims)
+        if extra := set(array.dims) - set(dims):
+            raise ValueError(f"The result's {name} vary along {extra.pop()}. {_JOIN}")
+        return array.set_dims({dim: self.result.sizes.get(dim, 1) for dim in dims}).values
+
+    def _of_pairs(self, name: str) -> np.ndarray:
+        return np.nan_to_num(self._coordinate(name)).astype(np.int64)
+
+    def _values(self, name: str, *dims: str) -> np.ndarray:
+        result = self.result
+        if name not in result.data_vars:
+            raise ValueError(
+                f"The result has no {name!r}. {suggestion(name, map(str, result.data_vars))}"
+            )
+        array, wanted = result.variables[name], ("agent", "env", *dims)
+        selected = {dim for dim in dims if dim in result.coords and dim not in result.dims}
+        if set(array.dims) | selected != set(wanted):
+            joined = set(array.dims) - {*wanted, "arm", "quantile"}
+            raise ValueError(
+                f"{name!r} has the dimensions {array.dims}, but this needs {wanted}."
+                + f" {_JOIN}" * bool(joined)
+            )
+        return array.set_dims(wanted).values.astype(float, copy=False)
+
+    def _filled(self, dim: str) -> np.ndarray | None:
+        """Where the pairs have data along a dimension, by the variable that has the most."""
+        best = None
+        for name, array in self.result.variables.items():
+            if name in self.result.data_vars and dim in array.dims and array.dtype.kind == "f":
+                others = [d for d in array.dims if d not in ("agent", "env", dim)]
+                if (dim == "run" and "step" in others) or (dim == "step" and "run" in others):
+                    continue
+                found = array.notnull().any(others).set_dims(("agent", "env", dim)).values
+                best = found if best is None else best | found
+                if best.all():
+                    break
+        return best
+
+    # Runs
+
+    @functools.cached_property
+    def has_run(self) -> np.ndarray:
+        """Which runs each pair still has. None of them is there twice."""
+        filled = self._filled("run")
+        shape = (*self.exists.shape, len(self.run_numbers))
+        present = np.broadcast_to(
+            self.exists[..., None] & (True if filled is None else filled), shape
+        )
+        if not self.run_numbers.size:
+            return present
+        seeds, sizes = self._coordinate("seed", "run"), self._coordinate("runs", "run")
+        if "run" not in self.result["seed"].dims:
+            seeds = seeds[:1, :1]
+        repeated = len(np.unique(self.run_numbers)) < len(self.run_numbers)
+        for pair in np.ndindex(seeds.shape[:2]):
+            pairs = pair if seeds.shape == shape else ...
+            for seed in np.unique(seeds[pair][seeds[pair] == seeds[pair]]):
+                own = present[pairs] & (seeds[pair] == seed)
+                numbers = self.run_numbers[own.reshape(-1, shape[-1]).any(0)]
+                too_many = (own.sum(-1) > np.where(own, sizes[pairs], 0).max(-1)).any()
+                if too_many or (repeated and len(np.unique(numbers)) < len(numbers)):
+                    raise ValueError(
+                        f"The result has runs of seed {int(seed)} twice, which would shrink the "
+                        "standard errors. Give each job a seed of its own."
+                    )
+        return present
+
+    @functools.cached_property
+    def runs(self) -> np.ndarray:
+        return self.has_run.sum(-1) if self.run_numbers.size else self._of_pairs("runs")
+
+    @functools.cached_property
+    def has_all_runs(self) -> np.ndarray:
+        """Whether the runs are just those that the curves average."""
+        if any("run" in self.result[name].dims for name in ("seed", "runs")):
+            return self.runs < 0
+        return self.runs == self._of_pairs("runs")
+
+    # Steps
+
+    @functools.cached_property
+    def has_step(self) -> np.ndarray:
+        filled = self._filled("step")
+        within = self.steps <= self.horizon[..., None]
+        return within if filled is None else within & filled
+
+    @functools.cached_property
+    def span(self) -> np.ndarray:
+        """0 where a step is missing, or where it is not known."""
+        if "span" not in self.result.coords or not self.steps.size:
+            return np.zeros(self.has_step.shape, int)
+        spans = self.result.variables["span"]
+        if "run" in spans.dims:  # jobs that recorded differently
+            return np.zeros(self.has_step.shape, int)
+        return np.where(self.has_step, np.nan_to_num(self._coordinate("span", "step")), 0)
+
+    @functools.cached_property
+    def last_step(self) -> np.ndarray:
+        if not self.steps.size:
+            return self.horizon
+        return np.where(self.has_step, self.steps, 0).max(-1)
+
+    @functools.cached_property
+    def _last_pull(self) -> np.ndarray:
+        if "stopped_at" not in self.result:
+            return self.horizon
+        return np.where(self.has_run, self._lengths, 0).max(-1, initial=0)
+
+    @functools.cached_property
+    def _lengths(self) -> np.ndarray:
+        if "stopped_at" not in self.result:
+            return self.horizon[..., None]
+        ends = self._values("stopped_at", "run")
+        return np.where(np.isnan(ends), self.horizon[..., None], ends)
+
+    def is_mean_over_steps(self, name: str) -> bool:
+        marks = self.result[name].attrs if name in self.result else {}
+        return name == "reward" or (name not in FLOWS and AVERAGED.items() <= marks.items())
+
+    def totals_apply(self, name: str) -> np.ndarray:
+        """Whether the steps that are left hold all that the runs' totals of this variable do."""
+        reaches = self.last_step >= self._last_pull
+        if not (self.is_mean_over_steps(name) and self.steps.size):
+            return reaches
+        # The spans cannot overlap, so they add up to the last step only if none is missing.
+        return reaches & (self.span.sum(-1) == self.last_step)
+
+    # Figures
+
+    def name_over_runs(self, variable: str) -> str | None:
+        for name in (f"run_{variable}", f"last_{variable}", variable):
+            if name in self.result.data_vars and "step" not in self.result[name].dims:
+                is_curve = name == variable and f"{name}_se" in self.result
+                return None if is_curve and "run" not in self.result[name].dims else name
+        return None
+
+    def of_runs(self, variable: str, *dims: str) -> np.ndarray:
+        """Each run's final value, as (agent, env, *dims, run). The reward is per step taken."""
+        values = self._values(self.name_over_runs(variable) or variable, *dims, "run")
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return values / self._lengths if variable == "reward" else values
+
+    def whole_runs(self, variable: str, *dims: str) -> np.ndarray:
+        """The same, refusing a result whose steps have been cut."""
+        values = self.of_runs(variable, *dims)
+        if not self.totals_apply(variable)[self.exists].all():
+            raise ValueError(
+                f"Single runs' {variable} is known for the whole horizon only, and this result has "
+                "been cut to some of its steps. Use the whole result, or simulate fewer steps."
+            )
+        return values
+
+    def curve(self, name: str, *dims: str) -> np.ndarray:
+        """A mean over runs, as (agent, env, *dims, step)."""
+        values = self._values(name, *dims, "step")
+        if not self.has_all_runs[self.exists].all():
+            raise ValueError(
+                f"The curve of {name} averages the runs of one whole job, and this result has "
+                "been cut to some runs or joined along them. Use the whole result, or jb.combine."
+            )
+        return values
+
+    def at_last_step(self, values: np.ndarray) -> np.ndarray:
+        last = np.where(self.has_step, self.steps, 0).argmax(-1)
+        return np.take_along_axis(values, last[..., None], -1)[..., 0]
+
+    def final(self, variable: str) -> tuple[np.ndarray, np.ndarray]:
+        """One figure and its standard error for each pair, or NaN where it cannot be known.
+
+        It comes from the runs' own values where those apply, and otherwise from the curve.
+        """
+        unknown = np.full(self.exists.shape, np.nan)
+        found, applies = (unknown, unknown), np.zeros(self.exists.shape, bool)
+        if self.name_over_runs(variable):
+            found = mean_and_error(self.of_runs(variable), self.has_run)
+            applies = self.totals_apply(variable) & ~np.isnan(found[0])
+            if applies[self.exists].all():
+                return found
+        is_curve = variable not in self.result or {"run"}.isdisjoint(self.result[variable].dims)
+        curved = unknown, unknown
+        if is_curve and (variable in self.result or not self.name_over_runs(variable)):
+            curved = self._from_curve(variable)
+        mean, error = (
+            np.where(applies, a, np.where(self.has_all_runs & self.exists, b, np.nan))
+            for a, b in zip(found, curved, strict=True)
+        )
+        return mean, error
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def _from_curve(self, variable: str) -> tuple[np.ndarray, np.ndarray]:
+        curve = self._values(variable, "step")
+        has_error = f"{variable}_se" in self.result
+        errors = self._values(f"{variable}_se", "step") if has_error else curve * np.nan
+        mean, error = self.at_last_step(curve), self.at_last_step(errors)
+        if not (variable in FLOWS or self.is_mean_over_steps(variable)):
+            return mean, error
+        # A stopped run adds zeros to these curves.
+        running = np.where(self.has_run, self._lengths, np.inf).min(-1, initial=np.inf)
+        known = self.last_step <= running
+        if self.is_mean_over_steps(variable):
+            mean = np.sum(curve * self.span, -1, where=self.has_step) / self.span.sum(-1)
+            error = np.where(self.has_step.sum(-1) == 1, error, np.nan)
+            known &= np.all(self.span > 0, -1, where=self.has_step)
+        else:
+            known &= self.at_last_step(self.span) == 1
+        return np.where(known, mean, np.nan), np.where(known, error, np.nan)
+
+    def known_final(self, variable: str) -> tuple[np.ndarray, np.ndarray]:
+        """The same, refusing where there is no figure at all."""
+        mean, error = self.final(variable)
+        if np.isnan(mean[self.exists]).all():
+            raise ValueError(
+                f"What is left of this result does not give the {variable}. "
+                "Keep all its runs and steps."
+            )
+        return mean, error
+
+    def common(self, values: np.ndarray, what: str) -> int:
+        """The one value that all pairs have."""
+        found = np.unique(values[self.exists])
+        if len(found) > 1:
+            raise ValueError(
+                f"The agents or environments have different {what}, from {found[0]:,} to "
+                f"{found[-1]:,}, so their figures cannot be set side by side. Select some."
+            )
+        return int(found[0])

@@ -163,14 +163,14 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
         jax.devices()
         before = snapshot()
         import jaxbandit as jb
-        from jaxbandit.execution import task
+        from jaxbandit.execution import workers
         from matplotlib.figure import Figure
 
-        used, compute = set(), task.compute
-        def spy(cell, stages, earlier, device, report):
+        used, compute = set(), workers.compute
+        def spy(cell, work, device, control):
             used.add(device)
-            return compute(cell, stages, earlier, device, report)
-        task.compute = spy
+            return compute(cell, work, device, control)
+        workers.compute = spy
 
         study = jb.agents.UCB(), jb.envs.Gaussian([1e6, 1e6 + 1])
         spread = jb.simulate(*study, runs=5000, steps=1000)

@@ -129,7 +129,7 @@ def study(agent=None, env=COINS, **options):
 )
 def test_bad_input_is_refused_before_anything_is_traced(make, message, monkeypatch):
     monkeypatch.setattr("jaxbandit.execution.compiling.trace_run", None)
-    monkeypatch.setattr("jaxbandit.api.preparing.needs_float64", None)
+    monkeypatch.setattr("jaxbandit.api.preparing.scale_of", None)
     with pytest.raises((ValueError, TypeError), match=message):
         make()
 

@@ -113,3 +113,8 @@ def test_estimates_beside_the_true_means():
 def test_bad_requests(sweep, draw, message):
     with pytest.raises(ValueError, match=message):
         draw(sweep)
+
+
+def test_many_lines_on_a_subfigure(one):
+    ax = Figure().subfigures(1, 2)[0].subplots()
+    assert len(plot.curves(one, ax=ax).get_legend().get_texts()) == 13

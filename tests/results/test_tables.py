@@ -64,10 +64,10 @@ def test_compares_intervals_cover_together():
 
 def test_compares_coverage_is_tight_for_independent_differences():
     values = np.random.default_rng(0).normal(size=(600, 2, 8, 10))
-    coordinates = {"agent": ["a", "b"], "env": list("stuvwxyz")}
+    coordinates = {"agent": ["a", "b"], "env": list("stuvwxyz"), "run": range(10)}
+    coordinates |= {"steps": 1, "runs": 10, "seed": 0}
     studies = (
-        xr.Dataset({"run_regret": (("agent", "env", "run"), x)}, coordinates, {"steps": 1})
-        for x in values
+        xr.Dataset({"run_regret": (("agent", "env", "run"), x)}, coordinates) for x in values
     )
     assert_share([jb.compare(study, "a").significant.any() for study in studies], 0.05)
 

@@ -1,0 +1,86 @@
+"""Users' functions of the agent's state and the step, as recorders."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.core.interaction import Step
+from jaxbandit.loop.recorders import Named, Recorder
+
+
+@dataclasses.dataclass(frozen=True)
+class averaged:
+    """Ask for a metric's mean over the steps since the previous recorded one, as for the reward."""
+
+    function: Callable[[Any, Step], Any]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"averaged takes a function (state, step), got {self.function!r}.")
+
+    def __call__(self, state: Any, step: Step) -> Any:
+        return self.function(state, step)
+
+
+class _Metric(Recorder):
+    name: str
+    function: Callable[[Any, Step], Any]
+    wide: bool  # the agent's precision, in which the function is traced
+
+    def _call(self, state: Any, step: Step) -> Array:
+        with jax.enable_x64(self.wide):
+            return jnp.asarray(self.function(state, step)).astype(float)
+
+    def value(self, state: Any, step: Step) -> Array:
+        try:
+            value = self._call(state, step)
+        except (TypeError, ValueError, AttributeError) as error:
+            if step.probabilities is not None:
+                raise
+            self._call(state, step._replace(probabilities=step.means))  # raises any other cause
+            raise ValueError(
+                f"The metric {self.name!r} reads step.probabilities, and {step.agent!r} has "
+                "none. For Thompson sampling, wrap it in agents.Explicit."
+            ) from error
+        if value.shape not in ((), step.means.shape):
+            raise TypeError(
+                f"The metric {self.name!r} must return one number, or one for each arm, "
+                f"got shape {value.shape}."
+            )
+        return value
+
+    def init(self, state: Any, step: Step) -> Any:
+        return jnp.zeros(jax.eval_shape(lambda: self.value(state, step)).shape)
+
+
+class Reading(_Metric):
+    """The value at each recorded step. One number is also kept for each run, at its end."""
+
+    def update(self, own: Any, state: Any, step: Step) -> Any:
+        return self.value(state, step)
+
+    def levels(self, own: Any) -> Named:
+        return {self.name: own}
+
+    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
+        return {} if own.shape else {f"run_{self.name}": own}
+
+
+class Average(_Metric):
+    """The mean since the previous recorded step. One number is also averaged over each run."""
+
+    def init(self, state: Any, step: Step) -> Any:
+        return () if super().init(state, step).shape else (jnp.zeros(()), jnp.zeros(()))
+
+    def update(self, own: Any, state: Any, step: Step) -> Any:
+        return own and (own[0] + self.value(state, step), own[1] + 1)
+
+    def flows(self, state: Any, step: Step) -> Named:
+        return {self.name: self.value(state, step)}
+
+    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
+        return {f"run_{self.name}": own[0] / own[1]} if own else {}
