@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import against_peers, features, scaling
 from benchmarks.measuring import HAS_NUMBA, python
-from jaxbandit.execution.workers import cores
+from jaxbandit.execution.machine import cores
 
 SECTIONS = {
     section.__name__: section

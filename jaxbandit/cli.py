@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxbandit import studies
+from jaxbandit.core.files import user_path
 from jaxbandit.core.suggestions import suggestion
 
 app = typer.Typer(
@@ -17,7 +18,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-Out = Annotated[Path, typer.Option(help="The folder to write to.")]
+Out = Annotated[
+    Path, typer.Option(help="The folder to write to.", parser=user_path, metavar="PATH")
+]
 
 
 def _print_table(table: Any) -> None:
@@ -31,6 +34,8 @@ def _run_study(path: Path, out: Path, resume: bool, **options: Any) -> None:
     from jaxbandit.studies.study import Study
 
     study = Study.read(path)
+    if resume:  # a user's file; the bundled ones are tested
+        study.rehearse()
     out.mkdir(parents=True, exist_ok=True)
     result = study.simulate(store=out / "work" if resume else None, **options)
     _print_table(summary(result))

@@ -5,7 +5,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import cli, studies
-from jaxbandit.execution import task
+from jaxbandit.execution import workers
 from jaxbandit.studies import building
 from jaxbandit.studies.study import Study
 from tests.helpers import python_command
@@ -54,7 +54,7 @@ def test_run_writes_everything_from_a_windows_file_and_resumes(command, tmp_path
     }
     result = jb.load("out/mine.nc")
     assert result.agent.values.tolist() == ["ε = 0", "ε = 0.1", "UCB()"] and result.run.size == 100
-    monkeypatch.setattr(task, "compute", None)
+    monkeypatch.setattr(workers, "compute", None)
     assert command("run", "mine.toml", "--out", "out") == printed
     assert command("show", "out/mine.nc").startswith(printed.split("Wrote")[0])
     assert (tmp_path / "out" / "mine-curves.png").exists()
@@ -83,9 +83,17 @@ def test_run_writes_everything_from_a_windows_file_and_resumes(command, tmp_path
         ),
         ("1e2", "0", "runs must be at least 1"),
         ("0.7]\n", '0.7]\n[[plots]]\ntype = "heatmap"\nx = "c"\n', "needs the key 'y'"),
+        (
+            "0.7]\n",
+            '0.7]\n[[plots]]\ntype = "curves"\nvariable = "regert"\n',
+            "line 15 (plots[1]): The result has no 'regert'",
+        ),
     ],
 )
-def test_a_mistake_gives_its_place(command, tmp_path, old, new, message):
+def test_a_mistake_gives_its_place_before_any_run(
+    command, tmp_path, monkeypatch, old, new, message
+):
+    monkeypatch.setattr(workers, "compute", None)
     (tmp_path / "s.toml").write_text(STUDY.replace(old, new), encoding="utf-8")
     assert message in command("run", "s.toml")
 

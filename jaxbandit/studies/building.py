@@ -15,6 +15,7 @@ from jaxbandit.agents.schedule import Schedule
 from jaxbandit.agents.stopping import PosteriorStop
 from jaxbandit.api.grid import grid
 from jaxbandit.core.describe import label
+from jaxbandit.core.files import user_path
 from jaxbandit.core.spec import Spec
 from jaxbandit.core.suggestions import suggestion
 
@@ -27,7 +28,7 @@ def _concrete(module: Any) -> dict[str, type]:
     return {
         name: cls
         for name, cls in classes.items()
-        if not inspect.isabstract(cls) and cls is not envs.Means
+        if not inspect.isabstract(cls) and cls not in (envs.Means, agents.Wrapper)
     }
 
 
@@ -80,7 +81,7 @@ class Place(NamedTuple):
 
 def read(path: Path) -> tuple[dict[str, Any], Place]:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = user_path(path).read_text(encoding="utf-8-sig")
         return tomllib.loads(text), Place(str(path), text.splitlines())
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None

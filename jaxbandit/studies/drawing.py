@@ -1,5 +1,6 @@
 """A study's picture."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxbandit import plot
-from jaxbandit.core.files import replacing
+from jaxbandit.core.files import write_whole
 from jaxbandit.plot import style
 
 PLOTS = {
@@ -32,7 +33,7 @@ def _default_plots(result: xr.Dataset) -> list[dict[str, Any]]:
     return [{"type": "curves", "variable": "regret", "env": str(env)} for env in envs]
 
 
-def draw(result: xr.Dataset, path: Path, plots: list[dict[str, Any]], title: str = "") -> None:
+def figure_of(result: xr.Dataset, plots: list[dict[str, Any]], title: str = "") -> Figure:
     """One picture with a panel for each plot."""
     plots = plots or _default_plots(result)
     figure = Figure(figsize=(7.5, 1.2 + 3.6 * len(plots)), layout="constrained")
@@ -42,5 +43,10 @@ def draw(result: xr.Dataset, path: Path, plots: list[dict[str, Any]], title: str
             ax.set_title(style.wrapped(options["env"], 80), fontsize="medium", **style.plain())
     if title:
         figure.suptitle(style.wrapped(title, 80), **style.plain())
-    with replacing(path, durable=True) as temporary:
-        figure.savefig(temporary, format=path.suffix[1:] or "png", dpi=150)
+    return figure
+
+
+def draw(result: xr.Dataset, path: Path, plots: list[dict[str, Any]], title: str = "") -> None:
+    figure = figure_of(result, plots, title)
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:] or "png", dpi=150)
+    write_whole(path, picture.getvalue())

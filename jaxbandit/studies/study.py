@@ -11,11 +11,12 @@ from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.stop_rule import StopRule
+from jaxbandit.execution.checkpoints import DryRun
 from jaxbandit.results.export import FORMATS, export
 from jaxbandit.results.netcdf import save
 from jaxbandit.results.tables import summary
 from jaxbandit.studies import building
-from jaxbandit.studies.drawing import PLOTS, draw
+from jaxbandit.studies.drawing import PLOTS, draw, figure_of
 
 _OPTIONS = ("runs", "steps", "seed", "record_at", "keep", "quantiles", "trace", "dtype")
 
@@ -50,6 +51,15 @@ class Study:
     def simulate(self, **options: Any) -> xr.Dataset:
         with self.place.blamed():
             return simulate(self.agents, self.envs, **self.options | options)
+
+    def rehearse(self) -> None:
+        """Draw the plots from made-up numbers, so that a mistake in one shows before the run."""
+        if self.plots:
+            traced = [0] if self.options.get("trace", []) != [] else []
+            blank = self.simulate(runs=2, trace=traced, store=DryRun())
+            for number, options in enumerate(self.plots, 1):
+                with self.place.at("plots", number).blamed():
+                    figure_of(blank, [options])
 
     def write(self, result: xr.Dataset, folder: Path, name: str) -> list[Path]:
         """The result first, so that a plot that fails loses nothing."""
