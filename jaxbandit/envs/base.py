@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -43,6 +43,7 @@ class Means(Spec, _HasArms):
         return state
 
 
+@final
 class FixedMeans(Means):
     """The same means in every run and step. A plain sequence becomes this."""
 
@@ -66,7 +67,7 @@ class FixedMeans(Means):
 MeansField = Converted[Means, Means | Numbers]
 
 
-def as_means(value: Any) -> Means:
+def as_means(value: Means | Numbers) -> Means:
     if isinstance(value, Means):
         return value
     values = number_array("means", value, float)

@@ -1,7 +1,7 @@
 """Means that change during a run."""
 
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, final
 
 import equinox as eqx
 import jax
@@ -23,6 +23,7 @@ from jaxbandit.core.checks import (
 )
 from jaxbandit.core.fields import Converted, Numbers
 from jaxbandit.envs.base import Means, MeansField, as_means, plain_means
+from jaxbandit.sampling.choice import position
 
 
 class _FromStart(Means):
@@ -61,6 +62,7 @@ class _Walk(_FromStart):
         return self.start.advance(start_key, state[0], t), moved
 
 
+@final
 class RandomWalk(_Walk):
     """After each step, every mean moves by a normal draw with this sd."""
 
@@ -69,6 +71,7 @@ class RandomWalk(_Walk):
         return self.start.bounds if self.sd == 0 else (-math.inf, math.inf)
 
 
+@final
 class ReflectedWalk(_Walk):
     """A random walk that bounces off `low` and `high`, so it suits Bernoulli arms."""
 
@@ -97,6 +100,7 @@ class ReflectedWalk(_Walk):
         return jnp.minimum(self.low + folded, self.high)
 
 
+@final
 class Sinusoid(_FromStart):
     """Arm a of k has mean start + amplitude sin(2π ((t - 1) / period + a / k))."""
 
@@ -125,6 +129,7 @@ class Sinusoid(_FromStart):
         return self.start.advance(key, state, t)
 
 
+@final
 class RandomSwitches(_FromStart):
     """After each step, with probability `rate`, `start` begins anew and its arms are shuffled."""
 
@@ -161,6 +166,7 @@ class RandomSwitches(_FromStart):
         return lax.cond(sampling.bernoulli(switch_key, self.rate), switch, lambda: unswitched)
 
 
+@final
 class Piecewise(Means):
     """One row of means for each segment. `changes=[50]` starts the second row at step 51."""
 
@@ -194,12 +200,10 @@ class Piecewise(Means):
         return self.means[: 1 + np.sum(self.changes < steps)].astype(float)
 
     def __call__(self, state: Any, t: Scalar) -> Array:
-        method = "compare_all" if len(self.changes) <= 32 else "scan_unrolled"
-        return jnp.asarray(self.means, float)[
-            jnp.searchsorted(jnp.asarray(self.changes), t, method=method)
-        ]
+        return jnp.asarray(self.means, float)[position(self.changes, t - 1)]
 
 
+@final
 class AlternatingPhases(Means):
     """Arm 0 is always `gap` ahead, but all means jump between about 0 and about 1.
 

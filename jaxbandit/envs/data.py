@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxbandit.core.agent import Scalar
 from jaxbandit.core.describe import digest
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.sampling.choice import position
 from jaxbandit.support import Support
 
 
@@ -68,6 +69,7 @@ def _support_of(values: np.ndarray) -> Support:
     return Support(float(values.min()), float(values.max()), bool(np.all(values % 1 == 0)))
 
 
+@final
 class Table(Environment):
     """A steps × arms table of rewards, the same in every run: an array or a DataFrame.
 
@@ -114,6 +116,7 @@ class Table(Environment):
         return self.means(state, t)[arm]
 
 
+@final
 class Empirical(Environment):
     """Pay one of the pulled arm's observed rewards, drawn with replacement.
 
@@ -220,9 +223,7 @@ class Empirical(Environment):
     def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
         edges = jnp.asarray(self.edges)
         drawn = edges[arm] + sampling.uniform_index(key, edges[arm + 1] - edges[arm])
-        method = "compare_all" if len(self.ends) <= 128 else "scan"
-        place = jnp.searchsorted(jnp.asarray(self.ends), drawn, side="right", method=method)
-        return jnp.asarray(self.outcomes, float)[place]
+        return jnp.asarray(self.outcomes, float)[position(self.ends, drawn)]
 
 
 def _aligned(series: dict[str, Any], columns: dict[str, pd.Series]) -> dict[str, pd.Series]:

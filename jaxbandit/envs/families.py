@@ -1,7 +1,7 @@
 """Reward distributions. `means` is a plain sequence or a process."""
 
 import math
-from typing import Any
+from typing import Any, final
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ def _poisson_divergence(p: Any, q: Any) -> np.ndarray:
     return p * np.log(np.where(p > 0, p, 1) / q) - p + q
 
 
+@final
 class Gaussian(Family):
     """Normal rewards. `sd` is one number, or one for each arm."""
 
@@ -43,6 +44,7 @@ class Gaussian(Family):
         return (best - worse) ** 2 / (2 * np.broadcast_to(self.sd, self.arms)[arms] ** 2)
 
 
+@final
 class Bernoulli(Family):
     """Rewards of 1 with the arm's mean as their chance, and otherwise 0."""
 
@@ -57,6 +59,7 @@ class Bernoulli(Family):
         return _poisson_divergence(worse, best) + _poisson_divergence(1 - worse, 1 - best)
 
 
+@final
 class Poisson(Family):
     """Poisson counts."""
 
@@ -71,6 +74,7 @@ class Poisson(Family):
         return _poisson_divergence(worse, best)
 
 
+@final
 class Exponential(Family):
     """Exponential rewards, given by their means and not their rates."""
 
@@ -85,6 +89,7 @@ class Exponential(Family):
         return worse / best - 1 - np.log(worse / best)
 
 
+@final
 class Beta(Family):
     """Beta rewards with shapes concentration × mean and concentration × (1 - mean)."""
 
@@ -102,6 +107,7 @@ class Beta(Family):
         return jnp.where((mean == 0) | (mean == 1), mean, draw)
 
 
+@final
 class StudentT(Family):
     """Heavy tails: mean + scale × Student's t. The variance is infinite unless df > 2."""
 
@@ -118,6 +124,7 @@ class StudentT(Family):
         return mean + self.scale * sampling.student_t(key, self.df)
 
 
+@final
 class TruncatedGaussian(Driven):
     """Normal rewards around `locations`, conditioned to lie between `low` and `high`.
 

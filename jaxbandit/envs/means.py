@@ -1,6 +1,6 @@
 """Means that are drawn anew for each run."""
 
-from typing import Any
+from typing import Any, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +10,7 @@ from jaxbandit.core.checks import AT_LEAST_ONE, FINITE, NON_NEGATIVE, POSITIVE
 from jaxbandit.envs.base import Means
 
 
+@final
 class NormalMeans(Means):
     """Each arm's mean is normal. With 10 arms, this is Sutton & Barto's testbed."""
 
@@ -24,6 +25,7 @@ class NormalMeans(Means):
         return self.mean + self.sd * sampling.normal(key, (self.arms,))
 
 
+@final
 class UniformMeans(Means):
     """Each arm's mean is uniform between `low` and `high`."""
 
@@ -44,6 +46,7 @@ class UniformMeans(Means):
         return jnp.minimum(draw, self.high)
 
 
+@final
 class BetaMeans(Means):
     """Each arm's mean is Beta(alpha, beta)."""
 

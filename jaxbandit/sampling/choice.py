@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -65,8 +66,9 @@ def _best_of_each(groups: Array) -> tuple[Array, Array, Array]:
 def _ties(scores: Any, among_all: Any = False) -> tuple[Array, Array, int]:
     """The best arms as one word per group, whether a score is NaN, and the groups' width."""
     scores = lax.stop_gradient(jnp.asarray(scores))
-    if scores.ndim != 1:
-        raise ValueError(f"Expected one score for each arm, got shape {scores.shape}.")
+    chex.assert_rank(
+        scores, 1, custom_message="Give one score for each arm.", exception_type=ValueError
+    )
     scores = scores.astype(jnp.int32) if scores.dtype == bool else scores
     width = bitsets.group_width(len(scores))
     whole = len(scores) // width * width
@@ -117,4 +119,13 @@ def categorical(key: Array, weights: Array) -> Array:
     These are probabilities, not the logits that `jax.random.categorical` takes.
     """
     weights = lax.stop_gradient(jnp.asarray(weights, float))
+    chex.assert_rank(
+        weights, 1, custom_message="Give one weight for each arm.", exception_type=ValueError
+    )
     return _locate(weights, uniform(key) * weights.sum())[0]
+
+
+def position(ends: Any, x: Any) -> Array:
+    """How many of the increasing `ends` are at most x."""
+    method = "compare_all" if len(ends) <= 128 else "scan"
+    return jnp.searchsorted(jnp.asarray(ends), x, side="right", method=method)

@@ -11,15 +11,12 @@ from jax import Array, lax
 
 from jaxbandit.vectorize import in_place, philox, reuse, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value, any_lane
+from jaxbandit.vectorize.primitives import COSTLY, COSTLY_SIZE, LOOPS, SMALL_STATE
 from jaxbandit.vectorize.program import Op, Program
 from jaxbandit.vectorize.rules import indexing
 from jaxbandit.vectorize.rules.table import RULES
 
-_LOOPS = {"while", "scan", "sort", "random_gamma"}
-_COSTLY = {*_LOOPS, "random_bits"}
 _LIGHT_STATE = 4096  # elements that an accelerator would rather select between than branch on
-_LARGE_STATE = 64  # elements
-_COSTLY_SIZE = 500  # elements that a branch computes for each run
 
 
 def evaluate(block: Block, program: Program, args: Sequence[Value]) -> list[Value]:
@@ -94,7 +91,7 @@ def _has_effects(branch: Program) -> bool:
 
 
 def _is_light(branch: Program) -> bool:
-    loops = any(op.name in _LOOPS for op in branch.walk())
+    loops = any(op.name in LOOPS for op in branch.walk())
     size = sum(var.size for var in branch.outputs)
     return size <= _LIGHT_STATE and not (loops or _has_effects(branch))
 
@@ -105,13 +102,13 @@ def _is_worth_skipping(block: Block, branch: Program) -> bool:
     ops = list(branch.walk())
     size = sum(var.size for op in ops for var in op.outputs)
     # On an accelerator the test would make each step wait for the host.
-    return block.on_cpu and (size > _COSTLY_SIZE or any(op.name in _COSTLY for op in ops))
+    return block.on_cpu and (size > COSTLY_SIZE or any(op.name in COSTLY for op in ops))
 
 
 def _kept_when_false(op: Op) -> list[int] | None:
     """For `cond(test, change, identity, large_state)`, each output's place among the inputs."""
     otherwise, *others = op.bodies["branches"]
-    large = sum(var.size for var in op.outputs) > _LARGE_STATE
+    large = sum(var.size for var in op.outputs) > SMALL_STATE
     is_identity = len(set(otherwise.outputs) & set(otherwise.inputs)) == len(op.outputs)
     if len(others) == 1 and large and is_identity:
         return [otherwise.inputs.index(var) for var in otherwise.outputs]

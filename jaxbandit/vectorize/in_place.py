@@ -81,7 +81,7 @@ def write_each_lane(block: Block, x: Array, position: dict[int, Value], written:
         axis: block.stored(block.lanes(index).astype(np.uint32)) for axis, index in position.items()
     }
 
-    def write(lane: Array, x: Array) -> Array:
+    def write(lane: Any, x: Array) -> Array:
         lane, zero = lane.astype(np.uint32), np.uint32(0)
         corner = [starts[axis][lane] if axis in starts else zero for axis in range(x.ndim - 1)]
         return lax.dynamic_update_slice(

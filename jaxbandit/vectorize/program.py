@@ -12,6 +12,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from jaxbandit.vectorize.primitives import COSTLY, COSTLY_SIZE, SMALL_STATE
+
 # The engine never differentiates, so custom derivative rules can go.
 _CALLS = {"jit", "closed_call", "call", "custom_jvp_call", "custom_vjp_call", "remat2", "remat"}
 _MAKES_MUTABLE = {"new_ref", "empty_ref"}
@@ -178,6 +180,34 @@ def _identity(op: Op) -> Any:
     return op if op.has_effects else identity
 
 
+def _is_small_change(eqn: Any) -> bool:
+    """Whether this is `cond(test, change, identity, state)`, and choosing beats branching."""
+    if eqn.primitive.name != "cond" or len(eqn.params["branches"]) != 2 or eqn.effects:
+        return False
+    same, change = (Program.from_jaxpr(branch) for branch in eqn.params["branches"])
+    is_cheap = all(op.is_pure and op.name not in COSTLY for op in change.walk())
+    is_small = sum(var.size for var in same.outputs) <= SMALL_STATE
+    work = sum(var.size for op in change.walk() for var in op.outputs)
+    is_identity = set(same.outputs) <= set(same.inputs) and not any(x.is_key for x in same.outputs)
+    # What is computed afresh, without its old value, is a cache: that branch is rarely taken.
+    old = {
+        mine
+        for mine, other in zip(change.inputs, same.inputs, strict=True)
+        if other in same.outputs
+    }
+    is_update = not change.ops or not old.isdisjoint(change.used)
+    return is_identity and is_small and is_cheap and is_update and work <= COSTLY_SIZE
+
+
+def _chosen(index: Var, first: Var, second: Var, ops: dict[Any, Op]) -> Var:
+    if first is second:
+        return first
+    shapes = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in (index, first, second)]
+    with jax.enable_x64(True):
+        choice = jax.make_jaxpr(lambda i, a, b: jax.lax.select(i != 0, b, a))(*shapes)
+    return _inline(choice, [index, first, second], ops)[0]
+
+
 def _inline(jaxpr: Any, args: list[Var], ops: dict[Any, Op]) -> list[Var]:
     """Add the jaxpr's operations to `ops`, each only once, and return its outputs."""
     body = _open(jaxpr)
@@ -194,6 +224,9 @@ def _inline(jaxpr: Any, args: list[Var], ops: dict[Any, Op]) -> list[Var]:
         inputs = read(eqn.invars)
         if eqn.primitive.name in _CALLS:
             outputs = _inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], inputs, ops)
+        elif _is_small_change(eqn):
+            same, changed = (_inline(branch, inputs[1:], ops) for branch in eqn.params["branches"])
+            outputs = [_chosen(inputs[0], a, b, ops) for a, b in zip(same, changed, strict=True)]
         elif eqn.primitive.name == "stop_gradient" or _keeps_type(eqn):
             outputs = inputs
         else:

@@ -10,8 +10,6 @@ from jax import Array, lax
 
 from jaxbandit.core.agent import Agent, Pull, Scalar, State
 
-_SMALL_STATE = 64  # numbers; below this, choosing between two states beats branching
-
 
 class Wrapper(Agent[State]):
     """An agent that decides through another, `agent`.
@@ -81,6 +79,4 @@ def promoted(state: Any, change: Callable[[Any], Any]) -> Any:
 
 def when(condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
     """`change(state)` if the condition holds, and otherwise the state."""
-    if sum(jnp.size(leaf) for leaf in jax.tree.leaves(state)) > _SMALL_STATE:
-        return lax.cond(condition, change, lambda same: same, promoted(state, change))
-    return jax.tree.map(lambda new, old: jnp.where(condition, new, old), change(state), state)
+    return lax.cond(condition, change, lambda same: same, promoted(state, change))
