@@ -1,6 +1,7 @@
 """The `jaxbandit` command. Each subcommand imports what it needs, so that help is instant."""
 
-import inspect
+import importlib.metadata
+import platform
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,30 @@ app = typer.Typer(
 Out = Annotated[
     Path, typer.Option(help="The folder to write to.", parser=user_path, metavar="PATH")
 ]
+
+
+def _print_versions(wanted: bool) -> None:
+    if wanted:
+        from jaxbandit.execution.machine import cores, local_devices
+
+        packages = "jaxbandit jax jaxlib equinox optax numpy xarray".split()
+        print(*(f"{name} {importlib.metadata.version(name)}" for name in packages), sep="\n")
+        print(f"Python {platform.python_version()} on {platform.platform()}")
+        devices = local_devices()
+        print(f"Device: {len(devices)} x {devices[0].device_kind}, with {cores()} CPU cores")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_versions, help="Show the versions and the device."
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def _print_table(table: Any) -> None:
@@ -98,27 +123,9 @@ def show(
 @app.command("list")
 def list_() -> None:
     """Show the agents and environments with their parameters, and the bundled studies."""
-    from jaxbandit import agents, envs
-    from jaxbandit.core.describe import label
-    from jaxbandit.studies.building import CLASSES
+    from jaxbandit.studies.catalogue import described
 
-    kinds = {
-        "Agents": agents.Agent,
-        "Environments": envs.Environment,
-        "Means": envs.Means,
-        "Parts": object,
-    }
-    left = dict(CLASSES)
-    for heading, kind in kinds.items():
-        print(heading)
-        for name in [name for name, cls in left.items() if issubclass(cls, kind)]:
-            cls = left.pop(name)
-            fields = inspect.signature(cls).parameters.values()
-            shown = (
-                p.name if p.default is p.empty else f"{p.name}={label(p.default)}" for p in fields
-            )
-            opening = " ".join((cls.__doc__ or "").split("\n\n")[0].split())
-            print(f"  {name}({', '.join(shown)})\n      {opening}")
+    print(described())
     print("Studies", *studies.names(), sep="\n  ")
 
 

@@ -1,6 +1,8 @@
+import re
 import subprocess
 import sys
 
+import jax
 import pytest
 
 import jaxbandit as jb
@@ -8,7 +10,7 @@ from jaxbandit import cli, studies
 from jaxbandit.execution import workers
 from jaxbandit.studies import building
 from jaxbandit.studies.study import Study
-from tests.helpers import python_command
+from tests.helpers import ROOT, python_command
 
 STUDY = """\
 runs = 1e2
@@ -118,7 +120,14 @@ def test_nested_grids_schedules_and_lists_of_means(tmp_path):
     assert study.options["stop"] == jb.PosteriorStop(0.9)
 
 
+def test_the_version_names_jax_and_the_device(command):
+    assert f"jax {jax.__version__}\n" in command("--version") and "Device: " in command("--version")
+
+
 def test_list_and_copy(command, tmp_path):
+    docs = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    headings = re.findall(r"^\w.*", command("list"), re.M)
+    assert [heading for heading in headings if f"## {heading}\n" not in docs] == ["Studies"]
     assert "UCB(c=1.4142135623731, step_size=None)\n      Upper confidence bound" in command("list")
     command("copy", "figure-2.2")
     assert len(Study.read(tmp_path / "figure-2.2.toml").agents) == 3

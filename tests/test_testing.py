@@ -10,7 +10,7 @@ import pytest
 import jaxbandit as jb
 from benchmarks.catalogue import AGENTS, ENVIRONMENTS
 from jaxbandit import agents, envs
-from jaxbandit.studies.building import CLASSES
+from jaxbandit.studies.catalogue import CLASSES
 from jaxbandit.testing import check_agent, check_environment
 from tests.helpers import Always, assert_as_plain_scan
 

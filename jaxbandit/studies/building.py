@@ -10,31 +10,14 @@ from typing import Any, NamedTuple
 
 import optax
 
-from jaxbandit import agents, envs
 from jaxbandit.agents.schedule import Schedule
-from jaxbandit.agents.stopping import PosteriorStop
 from jaxbandit.api.grid import grid
 from jaxbandit.core.describe import label
 from jaxbandit.core.files import user_path
 from jaxbandit.core.spec import Spec
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.studies.catalogue import CLASSES
 
-
-def _concrete(module: Any) -> dict[str, type]:
-    found = {name: getattr(module, name) for name in module.__all__}
-    classes = {
-        name: cls for name, cls in found.items() if isinstance(cls, type) and issubclass(cls, Spec)
-    }
-    return {
-        name: cls
-        for name, cls in classes.items()
-        if not inspect.isabstract(cls) and cls not in (envs.Means, agents.Wrapper)
-    }
-
-
-CLASSES = (
-    _concrete(agents) | _concrete(envs) | {"Schedule": Schedule, "PosteriorStop": PosteriorStop}
-)
 # Fields that hold a list even when they have one value, with its depth.
 _DEPTHS = {
     **dict.fromkeys(["means", "start", "locations", "Piecewise.changes", "arm_names"], 1),
