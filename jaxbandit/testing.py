@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, final
 
 import chex
 import equinox as eqx
@@ -40,6 +40,7 @@ def _as_failure(subject: Any) -> Iterator[None]:
         raise AssertionError(f"{subject!r} breaks the contract: {error}") from error
 
 
+@final
 class _TwoRewards(envs.Family):
     """Pays `low` or `high`, so that ties are common."""
 
@@ -122,6 +123,7 @@ def _check_forgetting(agent: Agent, env: _TwoRewards, steps: int) -> None:
         require_same(reset, start, "is not reset to its prior by a discount by 0.")
 
 
+@final
 class _InFloat64(agents.Wrapper):
     float32_steps = 0
 

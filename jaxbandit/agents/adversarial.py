@@ -1,7 +1,7 @@
 """Agents for rewards in [0, 1] that an adversary may choose. T is the horizon, k the arms."""
 
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -43,6 +43,7 @@ class Exp3State(NamedTuple):
     gamma: Array
 
 
+@final
 class Exp3(_ImportanceWeighted[Exp3State]):
     """Draw from (1 - γ) w / Σw + γ / k, and multiply the pulled arm's w by exp(γ r / (k p)).
 
@@ -73,6 +74,7 @@ class Exp3SState(NamedTuple):
     alpha: Array
 
 
+@final
 class Exp3S(_ImportanceWeighted[Exp3SState]):
     """Exp3 in which each step also gives every arm e α / k of the total weight.
 
@@ -115,6 +117,7 @@ class Exp3IXState(NamedTuple):
     gamma: Array
 
 
+@final
 class Exp3IX(_ImportanceWeighted[Exp3IXState]):
     """Draw from w / Σw, and multiply the pulled arm's w by exp(-η (1 - r) / (p + γ)).
 
@@ -144,6 +147,7 @@ class Losses(NamedTuple):
     steps: Array
 
 
+@final
 class TsallisINF(_ImportanceWeighted[Losses]):
     """Draw from w = 4 / (η (L - x))², where η = c / √t and x makes the weights sum to 1.
 

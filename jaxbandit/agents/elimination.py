@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -19,6 +19,7 @@ class Survivors(NamedTuple):
     active: Array
 
 
+@final
 class SuccessiveElimination(IndexAgent[Survivors]):
     """Pull the remaining arms in rounds; after round n, drop those 2α or more below the best.
 

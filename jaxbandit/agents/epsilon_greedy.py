@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ class TracedValues(NamedTuple):
     trace: Array  # ō, the total weight that rewards have had
 
 
+@final
 class EpsilonGreedy(SteppingAgent):
     """With probability ε pull any of the arms, and otherwise the one with the largest Q.
 

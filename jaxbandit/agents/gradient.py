@@ -1,6 +1,6 @@
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -33,6 +33,7 @@ def _rekeyed(memory: Any, key: Array | None) -> Any:
     return jax.tree.map(mixed, memory)
 
 
+@final
 class GradientBandit(PolicyAgent[Preferences]):
     """Draw from π = softmax H, and let H ascend (r - r̄)(1ₐ - π).
 

@@ -1,5 +1,7 @@
 """Agents that reach the Lai-Robbins bound for a family of rewards."""
 
+from typing import final
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -31,6 +33,7 @@ class _OfFamily(IndexAgent[ActionValues], AveragingAgent[ActionValues]):
         return FAMILIES[self.family].support
 
 
+@final
 class KLUCB(_OfFamily):
     """Pull the arm with the largest q such that N kl(Q, q) <= ln t + c ln ln t.
 
@@ -60,6 +63,7 @@ class KLUCB(_OfFamily):
         return jnp.where(rounds_to_one, nearness, index)
 
 
+@final
 class IMED(_OfFamily):
     """Pull the arm with the smallest N kl(Q, Q*) + ln N, where Q* is the best sample mean.
 

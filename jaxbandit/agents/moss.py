@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -18,6 +18,7 @@ class HorizonValues(NamedTuple):
     horizon: Array | None
 
 
+@final
 class MOSS(IndexAgent[HorizonValues]):
     """Pull the largest Q + c √(ln⁺(T / (k N)) / N), for horizon T and k arms.
 

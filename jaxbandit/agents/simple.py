@@ -1,7 +1,7 @@
 """Baselines with little or no adaptation."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -15,6 +15,7 @@ from jaxbandit.sampling import random_argmax, uniform_index
 from jaxbandit.sampling.special import softmax
 
 
+@final
 class Uniform(Agent[Array]):
     """Pull an arm uniformly at random: the even split of an A/B test."""
 
@@ -31,6 +32,7 @@ class Uniform(Agent[Array]):
         return state
 
 
+@final
 class Softmax(PolicyAgent[ActionValues], SteppingAgent):
     """Boltzmann exploration: draw each arm in proportion to exp(Q / temperature).
 
@@ -61,6 +63,7 @@ class Commitment(NamedTuple):
     chosen: Array  # -1 until it commits
 
 
+@final
 class ExploreThenCommit(IndexAgent[Commitment]):
     """Pull each arm `pulls` times, in rounds, then the best sample mean for ever.
 

@@ -1,6 +1,6 @@
 """Built-in rules that end a run early."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +20,7 @@ from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.support import BINARY, Support
 
 
+@final
 class _UnitFree(ThompsonAgent[ActionMoments], AveragingAgent[ActionMoments]):
     """Normal rewards with a flat prior on each mean, so that no origin or unit is preferred.
 
@@ -43,6 +44,7 @@ class _Evidence(NamedTuple):
     count: Array  # type: ignore[assignment]
 
 
+@final
 class _Judge(Wrapper[_Evidence]):
     """A model, and how much it has seen. Rewards reach it as (reward - low) / unit."""
 
@@ -73,6 +75,7 @@ def _default_judge(env: Environment) -> _Judge:
     return _Judge(_UnitFree(), 2)
 
 
+@final
 class PosteriorStop(StopRule):
     """Stop once some arm's posterior probability of being the best reaches `threshold`.
 

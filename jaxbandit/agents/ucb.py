@@ -1,4 +1,5 @@
 import math
+from typing import final
 
 import jax.numpy as jnp
 from jax import Array
@@ -10,6 +11,7 @@ from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import FRACTION, NON_NEGATIVE
 
 
+@final
 class UCB(IndexAgent[ActionValues], SteppingAgent):
     """Upper confidence bound: pull the arm with the largest Q + c √(ln t / N).
 

@@ -1,5 +1,7 @@
 """Upper confidence bounds that use each arm's observed variance V."""
 
+from typing import final
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +12,7 @@ from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.support import UNIT, Support
 
 
+@final
 class UCBTuned(IndexAgent[ActionMoments], AveragingAgent[ActionMoments]):
     """Pull the largest Q + √(L min(cap, V + √(2L))), where L = ln t / N.
 
@@ -37,6 +40,7 @@ class UCBTuned(IndexAgent[ActionMoments], AveragingAgent[ActionMoments]):
         return unpulled_first(state.count, state.value + jnp.sqrt(budget * variance))
 
 
+@final
 class UCBV(IndexAgent[ActionMoments], AveragingAgent[ActionMoments]):
     """Pull the largest Q + √(2 V L) + 3 c b L, where L = ζ ln t / N and rewards lie in [0, b].
 

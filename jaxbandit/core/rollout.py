@@ -19,7 +19,7 @@ class Trajectory(NamedTuple):
     arm: Array
     reward: Array
     regret: Array  # of that step alone
-    probability: Array | None  # of the pulled arm, if the agent has probabilities
+    probability: Any  # of the pulled arm; None unless the agent has probabilities
     state: Any
 
 

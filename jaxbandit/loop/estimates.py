@@ -1,6 +1,6 @@
 """Estimates of each arm's mean from adaptively collected data, accumulated in the loop."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -35,6 +35,7 @@ def _weight_and_score(own: Sums, step: Step) -> tuple[Array, Array]:
     return jnp.sqrt(p).astype(float), score
 
 
+@final
 class Estimates(Recorder):
     """Sample means, inverse-propensity means and adaptively weighted means.
 
@@ -80,6 +81,7 @@ class Estimates(Recorder):
         return _estimates(own)
 
 
+@final
 class Contrasts(Recorder):
     """Each arm's estimate less the control's, with its error, at every recorded step.
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -57,6 +57,7 @@ class _Metric(Recorder):
         return jnp.zeros(jax.eval_shape(lambda: self.value(state, step)).shape)
 
 
+@final
 class Reading(_Metric):
     """The value at each recorded step. One number is also kept for each run, at its end."""
 
@@ -70,6 +71,7 @@ class Reading(_Metric):
         return {} if own.shape else {f"run_{self.name}": own}
 
 
+@final
 class Average(_Metric):
     """The mean since the previous recorded step. One number is also averaged over each run."""
 

@@ -1,7 +1,7 @@
 """What is recorded about a run. Each recorder is written for one run, with float64 sums."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -45,6 +45,7 @@ class Recorder(Spec):
         return {}
 
 
+@final
 class Totals(Recorder):
     """Reward, optimal pulls and pseudo-regret."""
 
@@ -64,6 +65,7 @@ class Totals(Recorder):
         return {"run_reward": own[0], "run_regret": own[1], "last_optimal": own[2]}
 
 
+@final
 class Arms(Recorder):
     """Each arm's count and reward sum."""
 
@@ -77,6 +79,7 @@ class Arms(Recorder):
         return {"pulls": own[0], "payout": own[1]}
 
 
+@final
 class HindsightRegret(Recorder):
     """Regret against the best fixed arm so far, by true means."""
 
@@ -93,6 +96,7 @@ class HindsightRegret(Recorder):
         return {"run_hindsight_regret": own.max()}
 
 
+@final
 class RealisedRegret(Recorder):
     """The best true mean at each step, less the reward really paid."""
 
@@ -109,6 +113,7 @@ class RealisedRegret(Recorder):
         return {"run_realised_regret": own}
 
 
+@final
 class Recommendation(Recorder):
     """The final choice: the agent's `own`, or else the best sample mean.
 
@@ -136,11 +141,13 @@ class Recommendation(Recorder):
         return {"recommended": arm, "simple_regret": gap, "error": gap > 0}
 
 
+@final
 class Probabilities(Recorder):
     def flows(self, state: Any, step: Step) -> Named:
         return {"probability": step.probabilities}
 
 
+@final
 class Trace(Recorder):
     """Each step as it happened."""
 

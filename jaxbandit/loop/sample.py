@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ _RUNS = 8
 _MOST_ARMS = 4096
 
 
+@final
 class _Roving(Agent):
     def init(self, arms: int, horizon: int) -> Array:
         return jnp.zeros(arms, bool)

@@ -35,7 +35,7 @@ def distribution(
     ax: Axes | None = None,
     env: Any = None,
     logx: bool = False,
-) -> Axes:
+) -> style.Drawn:
     """Box plots of the runs' final values, with every run beyond the whiskers."""
     reader = reading.Reader(style.chosen(result, env))
     labels, horizon = _few(style.pair_labels(reader)), reader.common(reader.horizon, "horizons")
@@ -78,7 +78,7 @@ def distribution(
 
 def pulls(
     result: xr.Dataset, *, ax: Axes | None = None, env: Any = None, logy: bool = False
-) -> Axes:
+) -> style.Drawn:
     """Each arm's mean number of pulls, with its 95% interval. Needs `keep="arms"`."""
     result = style.chosen(result, env, single=True)
     if "pulls" not in result:
@@ -119,7 +119,7 @@ def pulls(
     return ax
 
 
-def rewards(result: xr.Dataset, *, ax: Axes | None = None, env: Any = None) -> Axes:
+def rewards(result: xr.Dataset, *, ax: Axes | None = None, env: Any = None) -> style.Drawn:
     """Each arm's rewards in the first agent's first traced run, like the book's figure 2.1."""
     result = style.chosen(result, env, single=True)
     if "trace_reward" not in result:

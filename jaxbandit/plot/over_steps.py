@@ -23,7 +23,7 @@ def curves(
     lower_bound: bool = False,
     logx: bool = False,
     logy: bool = False,
-) -> Axes:
+) -> style.Drawn:
     """The mean of a recorded variable, with its 95% interval, for each agent and environment.
 
     `quantiles` adds the spread between the outermost quantiles that `simulate` recorded.
@@ -112,7 +112,7 @@ def _estimates_in(run: xr.Dataset, variable: str | None) -> xr.DataArray:
 
 def estimates(
     run: xr.Dataset, variable: str | None = None, *, ax: Axes | None = None, logx: bool = False
-) -> Axes:
+) -> style.Drawn:
     """The agent's estimate of each arm beside its true mean, from `jb.replay`."""
     if "action" not in getattr(run, "dims", ()):
         raise TypeError("estimates takes the Dataset that jb.replay returns.")

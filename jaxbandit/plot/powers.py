@@ -14,7 +14,9 @@ def _designs(curve: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     return [(str(name), rows) for name, rows in curve.reset_index().groupby("agent", sort=False)]
 
 
-def _finish(ax: Axes, xlabel: str, target: float | None, lines: list, keys: list) -> Axes:
+def _finish(
+    ax: style.Drawn, xlabel: str, target: float | None, lines: list, keys: list
+) -> style.Drawn:
     if target is not None:
         keys.append(
             ax.axhline(target, color="0.4", linestyle=":", linewidth=1, label=f"{target:.0%} power")
@@ -26,7 +28,9 @@ def _finish(ax: Axes, xlabel: str, target: float | None, lines: list, keys: list
     return ax
 
 
-def power(curve: pd.DataFrame, *, ax: Axes | None = None, target: float | None = 0.8) -> Axes:
+def power(
+    curve: pd.DataFrame, *, ax: Axes | None = None, target: float | None = 0.8
+) -> style.Drawn:
     """Each design's power against the horizon."""
     designs, ax, lines = _designs(curve), style.axes(ax), []
     for i, (label, rows) in enumerate(designs):
@@ -44,7 +48,7 @@ def power_against_reward(
     ax: Axes | None = None,
     horizon: int | None = None,
     target: float | None = 0.8,
-) -> Axes:
+) -> style.Drawn:
     """Each design's power against the reward that it gives up, over all horizons or at one."""
     designs, lines = _designs(curve), []
     if horizon is not None and horizon not in curve.index.unique("horizon"):

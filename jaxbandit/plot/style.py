@@ -3,13 +3,14 @@
 import functools
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib import font_manager, ticker
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from jaxbandit.results import reading
@@ -38,13 +39,24 @@ _TITLES = {
 INTERVAL = "95% interval of the mean"
 
 
-def axes(ax: Axes | None, height: float = 4.0) -> Axes:
+if TYPE_CHECKING:
+
+    class Drawn(Axes):
+        """Axes whose figure a type checker lets you save."""
+
+        figure: Figure
+
+else:
+    Drawn = Axes
+
+
+def axes(ax: Axes | None, height: float = 4.0) -> Drawn:
     if ax is None:
         from matplotlib import pyplot
 
         ax = pyplot.subplots(figsize=(7.0, height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
-    return ax
+    return cast(Drawn, ax)
 
 
 def solid_colour(i: int, count: int) -> Any:

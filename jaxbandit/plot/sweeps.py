@@ -57,8 +57,8 @@ def _figure(
 
 
 def _draw(
-    ax: Axes, lines: list[Line], names: tuple[str, str], logx: bool | None, logy: bool
-) -> Axes:
+    ax: style.Drawn, lines: list[Line], names: tuple[str, str], logx: bool | None, logy: bool
+) -> style.Drawn:
     handles = []
     for i, (label, x, mean, error) in enumerate(lines):
         order, look = np.argsort(x), style.line_style(i, len(lines), markers=len(x) <= 40)
@@ -140,7 +140,7 @@ def parameter_study(
     last: bool = False,
     logx: bool | None = None,
     logy: bool = False,
-) -> Axes:
+) -> style.Drawn:
     """Each algorithm's performance against its own parameter, as in Sutton & Barto's figure 2.6.
 
     Agents that differ in one parameter form a line; one that fits no line is drawn level.
@@ -176,7 +176,7 @@ def against_environment(
     ax: Axes | None = None,
     logx: bool | None = None,
     logy: bool = False,
-) -> Axes:
+) -> style.Drawn:
     """Each agent's performance against a parameter of the environments, such as "gap" or "arms"."""
     result = reading.with_dimensions(result)
     name = _coordinate(result, parameter, "env")
@@ -200,7 +200,7 @@ def heatmap(
     ax: Axes | None = None,
     env: Any = None,
     log: bool = False,
-) -> Axes:
+) -> style.Drawn:
     """Performance over two parameters, of agents or environments. A star marks the best cell."""
     result = style.chosen(result, env)
     x, y = (_coordinate(result, name, "agent", "env") for name in (x, y))

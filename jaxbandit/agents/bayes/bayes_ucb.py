@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -16,6 +16,7 @@ class Beliefs(NamedTuple):
     log_horizon: Array
 
 
+@final
 class BayesUCB(IndexAgent[Beliefs]):
     """Pull the arm whose posterior has the largest quantile of order 1 - 1 / (t (ln T)^c).
 

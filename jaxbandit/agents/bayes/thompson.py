@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -36,6 +36,7 @@ class ThompsonAgent(Agent[State]):
         self.require_per_arm(arms)
 
 
+@final
 class BetaThompson(ThompsonAgent[LogitBeta]):
     """Thompson sampling for rewards of 0 or 1, from a Beta(alpha, beta) prior.
 
@@ -87,6 +88,7 @@ class NormalBelief(NamedTuple):
         return self._replace(data=trimmed(self.data, needs) if needs.removing else None)
 
 
+@final
 class GaussianThompson(ThompsonAgent[NormalBelief]):
     """Thompson sampling for normal rewards of known sd, from a normal prior.
 
@@ -142,6 +144,7 @@ class GaussianThompson(ThompsonAgent[NormalBelief]):
         )
 
 
+@final
 class NormalGammaThompson(ThompsonAgent[ActionMoments], AveragingAgent[ActionMoments]):
     """Thompson sampling for normal rewards of unknown variance.
 
@@ -169,6 +172,7 @@ class NormalGammaThompson(ThompsonAgent[ActionMoments], AveragingAgent[ActionMom
         )
 
 
+@final
 class PoissonThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues]):
     """Thompson sampling for counts: each mean is Gamma(shape + Σr, rate + N)."""
 
@@ -189,6 +193,7 @@ class PoissonThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues])
         return LogGamma(self.shape + total, self.rate + state.count, 1)
 
 
+@final
 class ExponentialThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues]):
     """Thompson sampling for exponential rewards: 1 / mean is Gamma(shape + N, rate + Σr)."""
 

@@ -1,7 +1,7 @@
 """Rules on the chances with which arms are assigned."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ class Opening(NamedTuple):
     even: Array  # the uniform distribution
 
 
+@final
 class BurnIn(Wrapper[Opening]):
     """Assign the first `pulls` steps uniformly at random. The agent learns from them too."""
 
@@ -96,6 +97,7 @@ class _Reassigning(Wrapper):
         return self.agent.remove(state, pull)
 
 
+@final
 class Explicit(_Reassigning):
     """Give Thompson sampling its probabilities, by quadrature, and draw from exactly those.
 
@@ -106,6 +108,7 @@ class Explicit(_Reassigning):
         return probabilities
 
 
+@final
 class Floor(_Reassigning):
     """Draw from minimum + (1 - k minimum) p, so that each of k arms keeps at least `minimum`."""
 
@@ -125,6 +128,7 @@ class Floor(_Reassigning):
         return self.minimum + jnp.maximum(1 - len(probabilities) * self.minimum, 0) * probabilities
 
 
+@final
 class FixedControl(_Reassigning):
     """Give the control `arm` exactly `share`, and split the rest as the agent would.
 

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -55,6 +55,7 @@ class Walks(NamedTuple):
     threshold: Array
 
 
+@final
 class CUSUM(Detector):
     """Average an arm's first `warm_up` rewards, then walk g = max(0, g ± (r - average) - drift).
 
@@ -107,6 +108,7 @@ class Halves(NamedTuple):
     threshold: Array
 
 
+@final
 class WindowTest(Detector):
     """Fire when the halves of an arm's last `window` rewards differ in sum by over a threshold.
 
@@ -171,6 +173,7 @@ class Hulls(NamedTuple):
     too_many_corners: Array  # NaN, which stops the simulation, if a hull outgrows its room
 
 
+@final
 class GLR(Detector):
     """Fire when splitting an arm's n rewards in two gains ln(n^1.5 / δ) in log-likelihood.
 

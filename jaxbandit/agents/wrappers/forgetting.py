@@ -1,6 +1,6 @@
 """Forgetting old rewards, for means that change."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -29,6 +29,7 @@ class Window(NamedTuple):
         return self._replace(inner=trimmed(self.inner, needs._replace(removing=True)))
 
 
+@final
 class SlidingWindow(Wrapper[Window]):
     """The agent knows only the last `window` pulls, and its t stops at `window`.
 
@@ -65,6 +66,7 @@ class Discount(NamedTuple):
         return self._replace(inner=trimmed(self.inner, needs._replace(fading=True)))
 
 
+@final
 class Discounted(Wrapper[Discount]):
     """Before each observation every arm's data fade by `gamma`; t is the total faded count.
 

@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ class Watched(NamedTuple):
     restarts: Array
 
 
+@final
 class Restarting(Wrapper[Watched]):
     """Forget an arm's data ("local") or all arms' ("global") when the detector sees a change.
 

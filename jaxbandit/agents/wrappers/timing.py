@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     seen: Array
 
 
+@final
 class Batched(Wrapper[Batch]):
     """The agent learns only after every `size` pulls, but still randomises each one.
 
@@ -78,6 +79,7 @@ class Delay(Spec):
     def sample(self, key: Array) -> Array: ...
 
 
+@final
 class UniformDelay(Delay):
     """Any whole number of steps from `shortest` to `longest`."""
 
@@ -92,6 +94,7 @@ class UniformDelay(Delay):
         return self.shortest + uniform_index(key, self.longest - self.shortest + 1)
 
 
+@final
 class GeometricDelay(Delay):
     """A geometric number of steps from 0 with this mean. Longer delays are cut to `longest`."""
 
@@ -112,6 +115,7 @@ class Pending(NamedTuple):
     due: Array | None  # for random delays, when each queued pull arrives; -1 once it has
 
 
+@final
 class Delayed(Wrapper[Pending]):
     """The reward of step t reaches the agent after step t + `steps`.
 
