@@ -9,6 +9,7 @@ from .base import Agent as Agent
 from .base import IndexAgent as IndexAgent
 from .base import PolicyAgent as PolicyAgent
 from .base import Pull as Pull
+from .base import at_step as at_step
 from .bayes.bayes_ucb import BayesUCB as BayesUCB
 from .bayes.thompson import BetaThompson as BetaThompson
 from .bayes.thompson import ExponentialThompson as ExponentialThompson

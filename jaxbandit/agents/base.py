@@ -7,6 +7,7 @@ from jax import Array
 from jaxbandit.core.agent import Agent as Agent
 from jaxbandit.core.agent import Pull as Pull
 from jaxbandit.core.agent import Scalar, State
+from jaxbandit.core.schedule import at_step as at_step
 from jaxbandit.sampling import best_arms, categorical, random_argmax
 
 

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, SteppingAgent, observe
-from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
 from jaxbandit.agents.tails import Tail, break_ties
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import FINITE, FRACTION, PROBABILITY
+from jaxbandit.core.schedule import Scheduled, at_step, require_schedules
 from jaxbandit.sampling import bernoulli, best_arms, random_argmax
 
 
@@ -29,8 +29,8 @@ class EpsilonGreedy(SteppingAgent):
     the initial value. Sutton & Barto (2018), sections 2.2 to 2.6 and exercise 2.7.
     """
 
-    epsilon: float | Schedule = 0.1
-    step_size: float | Schedule | None = None
+    epsilon: Scheduled = 0.1
+    step_size: Scheduled | None = None
     initial_value: float = 0.0
     unbiased: bool = False
 

@@ -8,9 +8,9 @@ import optax
 from jax import Array
 
 from jaxbandit.agents.base import PolicyAgent
-from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
+from jaxbandit.core.schedule import Scheduled, at_step, require_schedules
 from jaxbandit.sampling.special import softmax
 from jaxbandit.vectorize.program import is_key
 
@@ -42,7 +42,7 @@ class GradientBandit(PolicyAgent[Preferences]):
     size and returns an Optax optimiser; plain SGD is Sutton & Barto (2018), equation 2.12.
     """
 
-    step_size: float | Schedule = 0.1
+    step_size: Scheduled = 0.1
     baseline: bool = True
     optimizer: Callable[..., optax.GradientTransformation] = optax.sgd
 

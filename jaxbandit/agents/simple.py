@@ -8,9 +8,9 @@ from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, SteppingAgent, observe
 from jaxbandit.agents.base import IndexAgent, PolicyAgent
-from jaxbandit.agents.schedule import Schedule, at_step, require_schedules
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION, NON_NEGATIVE, POSITIVE
+from jaxbandit.core.schedule import Scheduled, at_step, require_schedules
 from jaxbandit.sampling import random_argmax, uniform_index
 from jaxbandit.sampling.special import softmax
 
@@ -39,7 +39,7 @@ class Softmax(PolicyAgent[ActionValues], SteppingAgent):
     Sutton & Barto (1998), equation 2.2. A step of None makes Q the sample average.
     """
 
-    temperature: float | Schedule = 0.1
+    temperature: Scheduled = 0.1
     step_size: float | None = None
 
     def __check_init__(self) -> None:

@@ -36,6 +36,7 @@ else:
 _STATIC = frozenset({int, bool, str, NoneType, Callable, Literal})
 _ARRAYS = frozenset({jax.Array, np.ndarray})
 _PLAIN = (_STATIC - {Literal}) | {float} | _ARRAYS
+_WORDS = {"NoneType": "None", "OfStep": "Schedule", "ndarray": "array"}
 
 
 @jax.tree_util.register_static
@@ -66,9 +67,12 @@ def _convert(name: str, allowed: frozenset[Any], value: Any) -> Any:
         return number_array(name, value, float if float in allowed else None)
     # Other classes are checked only beside a number: alone, they may be meant loosely.
     specs = {kind for kind in allowed if isinstance(kind, type) and issubclass(kind, eqx.Module)}
+    for kind in specs if callable(value) and not isinstance(value, eqx.Module) else ():
+        if hasattr(kind, "from_function"):
+            return kind.from_function(value)
     checked = allowed <= _PLAIN | (specs if allowed & {int, float} else set())
     if checked and not any(_fits(value, kind) for kind in allowed):
-        names = sorted("None" if kind is NoneType else kind.__name__ for kind in allowed)
+        names = sorted(_WORDS.get(kind.__name__, kind.__name__) for kind in allowed)
         several = isinstance(value, Iterable) and not isinstance(value, str)
         hint = " To try several values, use jb.grid." if several else ""
         raise TypeError(f"{name} must be {' or '.join(names)}, got {value!r}.{hint}")

@@ -11,6 +11,7 @@ from jaxbandit.core.checks import MOST_STEPS, is_traced, whole_number
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Interaction, Precision, States, cast_like
 from jaxbandit.core.pairing import require_runnable, require_suited
+from jaxbandit.core.schedule import tabulated
 
 
 class Trajectory(NamedTuple):
@@ -37,6 +38,7 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
     require_runnable(env, steps)
     if not is_traced((agent, env)):
         require_suited(agent, env, steps)
+    agent, env = tabulated((agent, env), steps)
     wide = jnp.result_type(float) == jnp.float64
     interaction = Interaction(agent, env, steps, Precision(wide, wide, wide))
 

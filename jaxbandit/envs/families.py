@@ -13,6 +13,7 @@ from jaxbandit import sampling
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE, Range, is_traced
 from jaxbandit.core.fields import Numbers
+from jaxbandit.core.schedule import OfStep, Scheduled, require_schedules, values_of
 from jaxbandit.envs.base import Driven, Family, Means, MeansField, as_means
 from jaxbandit.support import BINARY, COUNTS, NON_NEGATIVE_REAL, UNIT, Support
 
@@ -25,23 +26,30 @@ def _poisson_divergence(p: Any, q: Any) -> np.ndarray:
 
 @final
 class Gaussian(Family):
-    """Normal rewards. `sd` is one number, or one for each arm."""
+    """Normal rewards. `sd` is one number, one for each arm, or a function of t for either."""
 
-    sd: float | Numbers = 1.0
+    sd: Scheduled | Numbers = 1.0
 
     def __check_init__(self) -> None:
         self.require(sd=NON_NEGATIVE)
         self.require_per_arm(self.arms)
+
+    def validate(self, steps: int) -> None:
+        require_schedules(self, steps, self.arms, sd=NON_NEGATIVE)
 
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         sd = jnp.asarray(self.sd)
         return mean + (sd[arm] if sd.ndim else sd) * sampling.normal(key)
 
     def landmarks(self, steps: int) -> np.ndarray:
-        return np.asarray(self.sd).max(keepdims=True) / 2
+        return values_of(self.sd, steps).max(keepdims=True).ravel() / 2
 
-    def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray:
-        return (best - worse) ** 2 / (2 * np.broadcast_to(self.sd, self.arms)[arms] ** 2)
+    def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray | None:
+        if isinstance(self.sd, OfStep):
+            return None
+        return (best - worse) ** 2 / (
+            2 * np.broadcast_to(np.asarray(self.sd), self.arms)[arms] ** 2
+        )
 
 
 @final
@@ -93,17 +101,21 @@ class Exponential(Family):
 class Beta(Family):
     """Beta rewards with shapes concentration × mean and concentration × (1 - mean)."""
 
-    concentration: float = 2.0
+    concentration: Scheduled = 2.0
 
     def __check_init__(self) -> None:
         self.require(concentration=POSITIVE)
+
+    def validate(self, steps: int) -> None:
+        require_schedules(self, steps, concentration=POSITIVE)
 
     @property
     def support(self) -> Support:
         return UNIT
 
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
-        draw = sampling.beta(key, self.concentration * mean, self.concentration * (1 - mean))
+        total = jnp.asarray(self.concentration)
+        draw = sampling.beta(key, total * mean, total * (1 - mean))
         return jnp.where((mean == 0) | (mean == 1), mean, draw)
 
 
@@ -112,7 +124,7 @@ class StudentT(Family):
     """Heavy tails: mean + scale × Student's t. The variance is infinite unless df > 2."""
 
     df: float = 3.0
-    scale: float = 1.0
+    scale: Scheduled = 1.0
 
     def __check_init__(self) -> None:
         has_mean = Range(
@@ -120,8 +132,11 @@ class StudentT(Family):
         )
         self.require(df=has_mean, scale=NON_NEGATIVE)
 
+    def validate(self, steps: int) -> None:
+        require_schedules(self, steps, scale=NON_NEGATIVE)
+
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
-        return mean + self.scale * sampling.student_t(key, self.df)
+        return mean + jnp.asarray(self.scale) * sampling.student_t(key, self.df)
 
 
 @final

@@ -50,6 +50,12 @@ class BayesUCB(IndexAgent[Beliefs]):
     def init(self, arms: int, horizon: int) -> Beliefs:
         return Beliefs(self.model.init(arms, horizon), jnp.maximum(jnp.log(float(horizon)), 1))
 
+    def offers(self, method: str) -> bool:
+        return super().offers(method) and (method == "probabilities" or self.model.offers(method))
+
+    def prepare(self, key: Array, state: Beliefs) -> Beliefs:
+        return state._replace(model=self.model.prepare(key, state.model))
+
     def index(self, state: Beliefs, t: Scalar) -> Array:
         """The quantile on the posterior's own scale, where it cannot round to a bound."""
         tail = jnp.clip(1 / (t * state.log_horizon**self.c), 1e-30, 0.5)

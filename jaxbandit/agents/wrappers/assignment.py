@@ -5,12 +5,15 @@ from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit.agents.bayes.quadrature import chance_of_being_best
 from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
+from jaxbandit.core.fields import Numbers
+from jaxbandit.core.schedule import Scheduled, at_step, require_schedules, values_of
 from jaxbandit.sampling import categorical, uniform_index
 
 
@@ -73,10 +76,13 @@ class _Reassigning(Wrapper):
         return method == "probabilities" or super().offers(method)
 
     @abc.abstractmethod
-    def reassign(self, probabilities: Array) -> Array: ...
+    def reassign(self, probabilities: Array, t: Scalar) -> Array: ...
 
     def init(self, arms: int, horizon: int) -> Any:
         return _with_probabilities(self.agent).init(arms, horizon)
+
+    def prepare(self, key: Array, state: Any) -> Any:
+        return _with_probabilities(self.agent).prepare(key, state)
 
     def select(self, key: Array, state: Any, t: Scalar) -> Array:
         return categorical(key, self.probabilities(state, t))
@@ -84,8 +90,8 @@ class _Reassigning(Wrapper):
     def probabilities(self, state: Any, t: Scalar) -> Array:
         agent: Any = _with_probabilities(self.agent)
         if agent.offers("probabilities"):
-            return self.reassign(agent.probabilities(state, t))
-        return self.reassign(chance_of_being_best(agent.posterior(state)))
+            return self.reassign(agent.probabilities(state, t), t)
+        return self.reassign(chance_of_being_best(agent.posterior(state)), t)
 
     def update(self, state: Any, pull: Pull) -> Any:
         return _with_probabilities(self.agent).update(state, pull)
@@ -104,28 +110,40 @@ class Explicit(_Reassigning):
     They are within 0.001 of the chance that each arm's posterior draw is the highest.
     """
 
-    def reassign(self, probabilities: Array) -> Array:
+    def reassign(self, probabilities: Array, t: Scalar) -> Array:
         return probabilities
 
 
 @final
 class Floor(_Reassigning):
-    """Draw from minimum + (1 - k minimum) p, so that each of k arms keeps at least `minimum`."""
+    """Draw from minimum + (1 - Σ minimum) p, so that each arm keeps at least its `minimum`.
 
-    minimum: float
+    That is one number, one for each arm, or a schedule or function of t that gives either.
+    """
+
+    minimum: Scheduled | Numbers
 
     def __check_init__(self) -> None:
         self.require(minimum=PROBABILITY)
 
+    @property
+    def symmetric(self) -> bool:
+        return self.agent.symmetric and values_of(self.minimum, 1).ndim == 1
+
     def validate(self, arms: int, horizon: int) -> None:
         super().validate(arms, horizon)
-        if self.minimum * arms > 1 + 1e-12:
+        self.require_per_arm(arms)
+        require_schedules(self, horizon, arms, minimum=PROBABILITY)
+        floors = values_of(self.minimum, horizon)
+        if (total := np.max(floors.sum(1) if floors.ndim > 1 else floors * arms)) > 1 + 1e-7:
             raise ValueError(
-                f"Floor.minimum must be at most 1/{arms} with {arms} arms, got {self.minimum:g}."
+                f"Floor.minimum must be at most 1/{arms} with {arms} arms, or add up to at most 1, "
+                f"but adds up to {total:g}."
             )
 
-    def reassign(self, probabilities: Array) -> Array:
-        return self.minimum + jnp.maximum(1 - len(probabilities) * self.minimum, 0) * probabilities
+    def reassign(self, probabilities: Array, t: Scalar) -> Array:
+        floors = jnp.broadcast_to(jnp.asarray(at_step(self.minimum, t)), probabilities.shape)
+        return floors + jnp.maximum(1 - floors.sum(), 0) * probabilities
 
 
 @final
@@ -152,7 +170,7 @@ class FixedControl(_Reassigning):
                 f"FixedControl.arm must be one of at least two arms, got {self.arm} of {arms}."
             )
 
-    def reassign(self, probabilities: Array) -> Array:
+    def reassign(self, probabilities: Array, t: Scalar) -> Array:
         control = jnp.arange(len(probabilities)) == self.arm
         others = jnp.where(control, 0, probabilities)
         others = jnp.where(others.sum() < 1e-30, ~control, others)

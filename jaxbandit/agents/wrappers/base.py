@@ -27,6 +27,17 @@ class Wrapper(Agent[State]):
     def init(self, arms: int, horizon: int) -> State:
         return self.agent.init(arms, horizon)
 
+    def prepare(self, key: Array, state: State) -> State:
+        """Put the inner agent's prepared state wherever `view` finds its first one."""
+        first = self.view(state, 1)[0]
+        leaves, structure = jax.tree.flatten(state, is_leaf=lambda part: part is first)
+        if not any(leaf is first for leaf in leaves):
+            raise TypeError(
+                f"{type(self).__name__} needs a `prepare` of its own around {self.agent!r}."
+            )
+        prepared = self.agent.prepare(key, first)
+        return jax.tree.unflatten(structure, [prepared if x is first else x for x in leaves])
+
     def view(self, state: State, t: Scalar) -> tuple[Any, Scalar]:
         """The state and the step with which the inner agent decides."""
         return state, t

@@ -33,10 +33,11 @@ class Window(NamedTuple):
 class SlidingWindow(Wrapper[Window]):
     """The agent knows only the last `window` pulls, and its t stops at `window`.
 
-    Around UCB this is SW-UCB of Garivier and Moulines (2011).
+    Around UCB this is SW-UCB of Garivier and Moulines (2011). `true_t` passes on the real t.
     """
 
     window: int
+    true_t: bool = False
 
     def __check_init__(self) -> None:
         self.require(window=AT_LEAST_ONE)
@@ -47,7 +48,7 @@ class SlidingWindow(Wrapper[Window]):
         return Window(self.agent.init(arms, horizon), PullQueue.empty(size))
 
     def view(self, state: Window, t: Any) -> tuple[Any, Any]:
-        return state.inner, jnp.minimum(t, state.queue.size)
+        return state.inner, t if self.true_t else jnp.minimum(t, state.queue.size)
 
     def update(self, state: Window, pull: Pull) -> Window:
         queue = state.queue
@@ -71,9 +72,11 @@ class Discounted(Wrapper[Discount]):
     """Before each observation every arm's data fade by `gamma`; t is the total faded count.
 
     Around UCB this is D-UCB of Garivier and Moulines (2011). The prior never fades.
+    `true_t` passes on the real t.
     """
 
     gamma: float
+    true_t: bool = False
 
     def __check_init__(self) -> None:
         self.require(gamma=FRACTION)
@@ -84,7 +87,7 @@ class Discounted(Wrapper[Discount]):
         return Discount(inner, jnp.full(arms, self.gamma, float), jnp.zeros(()))
 
     def view(self, state: Discount, t: Any) -> tuple[Any, Any]:
-        return state.inner, jnp.maximum(state.total, 1)
+        return state.inner, t if self.true_t else jnp.maximum(state.total, 1)
 
     def update(self, state: Discount, pull: Pull) -> Discount:
         inner = self.agent.update(self.agent.discount(state.inner, state.factors), pull)

@@ -44,6 +44,10 @@ class Batched(Wrapper[Batch]):
         inner = jax.tree.map(jnp.asarray, self.agent.init(arms, horizon))
         return Batch(inner, self._frozen_probabilities(inner, 1), inner, jnp.int32(0))
 
+    def prepare(self, key: Array, state: Batch) -> Batch:
+        inner = self.agent.prepare(key, state.inner)
+        return Batch(inner, self._frozen_probabilities(inner, 1), inner, state.seen)
+
     def view(self, state: Batch, t: Any) -> tuple[Any, Any]:
         return state.inner, (state.seen - self._into_batch(state.seen) + 1).astype(int)
 
