@@ -56,6 +56,7 @@ ENVIRONMENTS = {
     "ReflectedWalk": e.Bernoulli(e.ReflectedWalk(_MEANS)),
     "Sinusoid": e.Bernoulli(e.Sinusoid(_FIXED, 0.1, 300)),
     "RandomSwitches": e.Bernoulli(e.RandomSwitches(_MEANS, 0.002)),
+    "Rotting": e.Bernoulli(e.Rotting(_MEANS)),
     "Piecewise": e.Bernoulli(e.Piecewise([_FIXED, _FIXED[::-1]], [100])),
     "AlternatingPhases": e.Bernoulli(e.AlternatingPhases(10, 0.1)),
     "Table": e.Table(_RNG.random((1000, 10))),

@@ -42,6 +42,7 @@ class Agent(Spec, _Defaults, Generic[State]):
 
     - `probabilities(state, t)`: the distribution that `select` draws from.
     - `discount(state, factors)` and `remove(state, pull)`: forgetting, for the wrappers.
+    - `prepare(key, state)`: the state after a random start, once for each run.
     - `recommend(key, state)`: the final choice; by default the best sample mean.
 
     Optional attributes:
@@ -78,6 +79,9 @@ class Agent(Spec, _Defaults, Generic[State]):
             raise NotImplementedError
 
         def remove(self, state: State, pull: Pull) -> State:
+            raise NotImplementedError
+
+        def prepare(self, key: Array, state: State) -> State:
             raise NotImplementedError
 
         def recommend(self, key: Array, state: State) -> Array:

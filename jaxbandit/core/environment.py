@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.agent import Scalar
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL
 
@@ -36,6 +36,10 @@ class Environment(Spec, _Defaults):
     @abc.abstractmethod
     def reward(self, key: Array, state: Any, arm: Scalar, t: Scalar) -> Array:
         """One reward for pulling `arm` at step t."""
+
+    def update(self, state: Any, pull: Pull) -> Any:
+        """The state after a pull, and before `advance`: for arms that change when pulled."""
+        return state
 
     def advance(self, key: Array, state: Any, t: Scalar) -> Any:
         """The state after step t."""

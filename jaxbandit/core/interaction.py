@@ -10,17 +10,17 @@ from jax import Array
 from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.trimming import Needs, trimmed
-from jaxbandit.vectorize.program import is_key
+from jaxbandit.vectorize.program import Program, is_key, trace
 
 
 class Step(NamedTuple):
-    """What happened at one step of one run. Custom metrics receive it."""
+    """What happened at one step of one run. Metrics and recorders receive it."""
 
     t: Array
     arm: Array
     reward: Array
     means: Array  # the true means at this step
-    probabilities: Array | None  # what the arm was drawn from, if the agent says
+    probabilities: Any  # what the arm was drawn from; None unless the agent says
     agent: Agent
 
     @property
@@ -71,7 +71,7 @@ def _arm(who: str, chosen: Any) -> Array:
     return arm.astype(jnp.int32)
 
 
-def _conform(owner: str, method: str, old: Any, new: Any) -> Any:
+def conformed(owner: str, method: str, old: Any, new: Any) -> Any:
     """Check that a state keeps its structure and shapes, and make every leaf an array."""
     advice = (
         "A state keeps its structure and shapes: create it at full size in init, and change "
@@ -105,6 +105,16 @@ def _promoted(old: Array, new: Any) -> Array:
     return old if old.dtype == new.dtype else old.astype(jnp.promote_types(old.dtype, new.dtype))
 
 
+def settled(state: Any, change: Callable[[Any], Any]) -> Any:
+    """The state in the types that changes will give it: a 0 becomes a float if they make it one."""
+    state = jax.tree.map(_strong, state)
+    while True:
+        wider = jax.tree.map(_promoted, state, jax.eval_shape(lambda s: change(s), state))
+        if all(a is b for a, b in zip(*map(jax.tree.leaves, (state, wider)), strict=True)):
+            return state
+        state = wider
+
+
 def _require_same_keys(state: Any, key: Array) -> None:
     if any(is_key(leaf) and leaf.dtype != key.dtype for leaf in jax.tree.leaves(state)):
         raise NeedsJaxKeys("A key in a state must be of the kind that jax.random.key makes.")
@@ -119,30 +129,33 @@ class Interaction(NamedTuple):
     env_key: Callable[[Array], Array] = _same
     strict_keys: bool = False  # raise NeedsJaxKeys
 
-    def agent_state(self, arms: int) -> Any:
+    def agent_state(self, arms: int, key: Array | None = None) -> Any:
         with jax.enable_x64(self.precision.agent):
-            state = trimmed(self.agent.init(arms, self.horizon), self.precision.needs)
-            return jax.tree.map(_strong, state)
+            state = self.agent.init(arms, self.horizon)
+            if key is not None and self.agent.offers("prepare"):
+                prepared = self.agent.prepare(self.agent_key(key), state)
+                state = conformed(type(self.agent).__name__, "prepare", state, prepared)
+            return jax.tree.map(_strong, trimmed(state, self.precision.needs))
 
     def start(self, key: Array) -> tuple[States, Any]:
-        """The first states and a Step's shapes. A 0 becomes a float if steps make it one."""
+        """The first states and a Step's shapes."""
         with jax.enable_x64(self.precision.env):
             env_state = self.env.init(self.env_key(jax.random.fold_in(key, 0)))
-            states = States(self.agent_state(self.env.arms), jax.tree.map(_strong, env_state))
+            states = States(
+                self.agent_state(self.env.arms, jax.random.fold_in(key, 2**32 - 2)),
+                jax.tree.map(_strong, env_state),
+            )
         if self.strict_keys:
             _require_same_keys(states.agent, self.agent_key(key))
             _require_same_keys(states.env, self.env_key(key))
 
-        def first_step(states: States) -> Any:
+        def first_step(states: States) -> States:
             after, step, _ = self.step(key, states, jnp.int32(1))
-            return after, step[:-1]
+            shapes.append(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), step[:-1]))
+            return after
 
-        while True:
-            after, step = jax.eval_shape(first_step, states)
-            wider = jax.tree.map(_promoted, states, after)
-            if all(a is b for a, b in zip(*map(jax.tree.leaves, (states, wider)), strict=True)):
-                return states, step
-            states = wider
+        shapes: list[Any] = []
+        return settled(states, first_step), shapes[-1]
 
     def step(self, key: Array, states: States, t: Array) -> tuple[States, Step, Pull]:
         """Step t of the run with this key. Its draws depend on nothing else."""
@@ -165,11 +178,28 @@ class Interaction(NamedTuple):
             means = _shaped(f"{where}.means", env.means(states.env, t), (env.arms,)).astype(float)
             reward = env.reward(self.env_key(reward_key), states.env, arm, t)
             reward = _shaped(f"{where}.reward", reward, ()).astype(float)
-            advanced = env.advance(self.env_key(advance_key), states.env, t)
-            advanced = _conform(where, "advance", states.env, advanced)
+            felt = Pull(arm, reward, t, self.env_key(jax.random.fold_in(advance_key, 2**32 - 1)))
+            changed = conformed(where, "update", states.env, env.update(states.env, felt))
+            advanced = env.advance(self.env_key(advance_key), changed, t)
+            advanced = conformed(where, "advance", states.env, advanced)
 
         with jax.enable_x64(self.precision.agent):
             chance = None if chances is None else chances[arm]
             pull = Pull(arm, reward.astype(float), now, self.agent_key(pull_key), chance)
-            learned = _conform(who, "update", states.agent, agent.update(states.agent, pull))
+            learned = conformed(who, "update", states.agent, agent.update(states.agent, pull))
         return States(learned, advanced), Step(now, arm, reward, means, chances, agent), pull
+
+
+def has_steady_means(env: Environment) -> bool:
+    """Whether each run keeps its means, as far as its code shows."""
+
+    def one_step(state: Any, key: Array, arm: Array, reward: Array, t: Array) -> Any:
+        return env.means(state, t), env.advance(
+            key, env.update(state, Pull(arm, reward, t, key)), t
+        )
+
+    key = jax.eval_shape(lambda: jax.random.key(0))
+    program, _ = trace(one_step, jax.eval_shape(lambda k: env.init(k), key), key, 0, 0.0, 1)
+    state, (means, *after) = program.inputs[:-4], program.outputs
+    reads_t = program.inputs[-1] in Program.computing(program.inputs, program.ops, [means]).used
+    return after == state and not reads_t

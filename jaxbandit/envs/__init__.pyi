@@ -6,6 +6,7 @@ from .changing import Piecewise as Piecewise
 from .changing import RandomSwitches as RandomSwitches
 from .changing import RandomWalk as RandomWalk
 from .changing import ReflectedWalk as ReflectedWalk
+from .changing import Rotting as Rotting
 from .changing import Sinusoid as Sinusoid
 from .data import Empirical as Empirical
 from .data import Table as Table

@@ -5,14 +5,16 @@ import math
 from typing import TYPE_CHECKING, Any, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.agent import Scalar
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import FINITE, is_traced, number_array, require
 from jaxbandit.core.environment import Environment as Environment
 from jaxbandit.core.fields import Converted, Numbers
+from jaxbandit.core.schedule import OfStep, at_step
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import Support
 
@@ -32,11 +34,18 @@ class Means(Spec, _HasArms):
         """The lowest and highest mean that it can ever give."""
         return -math.inf, math.inf
 
+    def validate(self, steps: int) -> None:
+        """Raise a ValueError if the fields do not suit that many steps."""
+
     def init(self, key: Array) -> Any:
         return ()
 
     def __call__(self, state: Any, t: Scalar) -> Array:
         """The means at step t; by default the state itself."""
+        return state
+
+    def update(self, state: Any, pull: Pull) -> Any:
+        """The state after a pull, and before `advance`."""
         return state
 
     def advance(self, key: Array, state: Any, t: Scalar) -> Any:
@@ -100,6 +109,9 @@ class Driven(Environment):
     def init(self, key: Array) -> Any:
         return self.process.init(key)
 
+    def update(self, state: Any, pull: Pull) -> Any:
+        return self.process.update(state, pull)
+
     def advance(self, key: Array, state: Any, t: Scalar) -> Any:
         return self.process.advance(key, state, t)
 
@@ -114,7 +126,10 @@ class Driven(Environment):
 
 
 class Family(Driven):
-    """A reward distribution around a process for the means. A subclass gives `sample`."""
+    """A reward distribution around a process for the means. A subclass gives `sample`.
+
+    A field that holds a schedule has its value at the present step by the time `sample` reads it.
+    """
 
     # A process is callable, so this field is also the protocol's `means(state, t)`.
     means: MeansField = eqx.field(converter=as_means)
@@ -142,7 +157,10 @@ class Family(Driven):
         """One reward from this arm, which has this mean."""
 
     def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
-        return self.sample(key, self.means(state, t)[arm], arm)
+        now = jax.tree.map(
+            lambda x: at_step(x, t), self, is_leaf=lambda x: isinstance(x, OfStep | Means)
+        )
+        return now.sample(key, self.means(state, t)[arm], arm)
 
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray | None:
         """The KL divergence from each of these arms to one with the best mean, where known."""

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit import sampling
-from jaxbandit.core.agent import Scalar
+from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import (
     AT_LEAST_ONE,
     FINITE,
@@ -22,6 +22,7 @@ from jaxbandit.core.checks import (
     is_traced,
 )
 from jaxbandit.core.fields import Converted, Numbers
+from jaxbandit.core.schedule import OfStep, Scheduled, at_step, require_schedules
 from jaxbandit.envs.base import Means, MeansField, as_means, plain_means
 from jaxbandit.sampling.choice import position
 
@@ -37,6 +38,10 @@ class _FromStart(Means):
 
     def arguments(self) -> dict[str, Any]:
         return plain_means(super().arguments())
+
+    def update(self, state: Any, pull: Pull) -> Any:
+        """A state is that of `start`, then this process's own."""
+        return self.start.update(state[0], pull), state[1]
 
 
 class _Walk(_FromStart):
@@ -119,14 +124,14 @@ class Sinusoid(_FromStart):
         return self.amplitude
 
     def init(self, key: Array) -> Any:
-        return self.start.init(key)
+        return self.start.init(key), ()
 
     def __call__(self, state: Any, t: Scalar) -> Array:
         phase = ((t - 1) % self.period) / self.period + jnp.arange(self.arms) / self.arms
-        return self.start(state, t) + self.amplitude * jnp.sin(2 * jnp.pi * phase)
+        return self.start(state[0], t) + self.amplitude * jnp.sin(2 * jnp.pi * phase)
 
     def advance(self, key: Array, state: Any, t: Scalar) -> Any:
-        return self.start.advance(key, state, t)
+        return self.start.advance(key, state[0], t), ()
 
 
 @final
@@ -152,6 +157,9 @@ class RandomSwitches(_FromStart):
     def __call__(self, state: Any, t: Scalar) -> Array:
         return self.start(state[0], t)[state[1]]
 
+    def update(self, state: Any, pull: Pull) -> Any:
+        return super().update(state, pull._replace(arm=state[1][pull.arm]))
+
     def advance(self, key: Array, state: Any, t: Scalar) -> tuple[Any, Array]:
         switch_key, start_key, order_key, own_key = jax.random.split(key, 4)
 
@@ -164,6 +172,47 @@ class RandomSwitches(_FromStart):
 
         unswitched = self.start.advance(own_key, state[0], t), state[1]
         return lax.cond(sampling.bernoulli(switch_key, self.rate), switch, lambda: unswitched)
+
+
+@final
+class Rotting(_FromStart):
+    """Each pull multiplies that arm's mean by `decay`; an arm that rests does not change.
+
+    `decay` may instead be a function of n, the factor on `start` for an arm's n-th pull.
+    """
+
+    decay: Scheduled = 0.99
+
+    def __check_init__(self) -> None:
+        self.require(decay=PROBABILITY)
+
+    def validate(self, steps: int) -> None:
+        require_schedules(self, steps, decay=PROBABILITY)
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        low, high = self.start.bounds
+        return min(low, 0), max(high, 0)
+
+    def _factor(self, pulls: Array) -> Array:
+        if isinstance(self.decay, OfStep):
+            return at_step(self.decay, pulls + 1)
+        return jnp.asarray(self.decay) ** pulls.astype(float)
+
+    def init(self, key: Array) -> Any:
+        pulls = jnp.zeros(self.arms, jnp.int32)
+        return self.start.init(key), (pulls, jnp.full(self.arms, self._factor(pulls[0]), float))
+
+    def __call__(self, state: Any, t: Scalar) -> Array:
+        return self.start(state[0], t) * state[1][1]
+
+    def update(self, state: Any, pull: Pull) -> Any:
+        start, (pulls, factors) = super().update(state, pull)
+        factors = factors.at[pull.arm].set(self._factor(pulls[pull.arm] + 1))
+        return start, (pulls.at[pull.arm].add(1), factors)
+
+    def advance(self, key: Array, state: Any, t: Scalar) -> Any:
+        return self.start.advance(key, state[0], t), state[1]
 
 
 @final

@@ -18,7 +18,7 @@ _GROUPS = {
     "Stopping early": "PosteriorStop",
     "Reward families": "Gaussian Bernoulli Poisson Exponential Beta StudentT TruncatedGaussian",
     "Means": """NormalMeans UniformMeans BetaMeans Piecewise RandomWalk ReflectedWalk Sinusoid
-        RandomSwitches AlternatingPhases""",
+        RandomSwitches Rotting AlternatingPhases""",
     "From data": "Table Empirical",
 }
 
