@@ -11,13 +11,16 @@ import pandas as pd
 import xarray as xr
 
 from jaxbandit.api import arguments
-from jaxbandit.api.simulate import Agents, simulate
+from jaxbandit.api.arguments import Agents
+from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import MOST_STEPS, OPEN_FRACTION, one_of, require, whole_number
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.pairing import require_runnable, require_suited
+from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.suggestions import suggestion
-from jaxbandit.loop.estimates import ESTIMATORS, Contrasts
+from jaxbandit.loop.estimates import Contrasts, estimators
+from jaxbandit.loop.settings import engine_settings
 from jaxbandit.results.calibration import (
     Calibration,
     naive_critical_value,
@@ -40,7 +43,7 @@ class _Trial:
         runs: int,
         seed: int,
         alpha: float,
-        estimator: str,
+        estimator: str | Recorder,
         control: int | str,
     ) -> None:
         self.designs = arguments.labelled_agents(agents)
@@ -49,12 +52,15 @@ class _Trial:
                 f"An experiment needs one environment with at least two arms, got {env!r}."
             )
         require("alpha", alpha, OPEN_FRACTION)
-        require("estimator", estimator, one_of(*ESTIMATORS))
+        if not isinstance(estimator, Recorder):
+            require("estimator", estimator, one_of(*estimators()))
         self.runs = whole_number(
             f"To calibrate at alpha={alpha:g}, runs", runs, math.ceil(1 / alpha)
         )
         self.control, self.alpha = _position(env, control), alpha
-        self.contrasts = Contrasts(estimator, self.control)
+        self.estimator = estimator
+        chosen = estimators(self.control)[estimator] if isinstance(estimator, str) else estimator
+        self.contrasts = Contrasts(chosen, self.control)
         self.naive = naive_critical_value(alpha, env.arms)
         null = _null_of(env, self.control) if null is None else null
         if not isinstance(null, Environment) or null.arms != env.arms:
@@ -65,18 +71,23 @@ class _Trial:
             (null, arguments.derived_seed(seed, 1)),
             (env, seed),
         ]
-        for label, design in self.designs.items():
-            if estimator != "sample_mean" and not design.offers("probabilities"):
-                raise ValueError(
-                    f"{estimator} needs probabilities, and {label} has none. "
-                    "Wrap it in agents.Explicit."
-                )
 
-    def check(self, steps: int) -> None:
+    def designs_for(self, steps: int) -> dict[str, Agent]:
+        """One that is made for the problem is made for the real one, and kept under the null."""
+        real, designs = self.worlds[-1][0], {}
         for env, _ in self.worlds:
             require_runnable(env, steps)
-            for design in self.designs.values():
+        for label, given in self.designs.items():
+            designs[label] = design = arguments.agent_for(label, given, real, steps)
+            for env, _ in self.worlds:
                 require_suited(design, env, steps)
+            weighs = isinstance(self.estimator, str) and self.estimator != "sample_mean"
+            if weighs and not design.offers("probabilities"):
+                raise ValueError(
+                    f"{self.estimator} needs probabilities, and {label} has none. "
+                    "Wrap it in agents.Explicit."
+                )
+        return designs
 
     def simulate(self, design: Agent, world: int, **options: Any) -> xr.Dataset:
         env, seed = self.worlds[world]
@@ -127,9 +138,9 @@ def _mean(values: Any) -> Figure:
     return float(mean), float(error)
 
 
-def _per_arm(found: xr.Dataset, estimators: Sequence[str], alpha: float) -> dict[str, Figure]:
+def _per_arm(found: xr.Dataset, names: Sequence[str], alpha: float) -> dict[str, Figure]:
     z, figures = NormalDist().inv_cdf(1 - alpha / 2), {}
-    for name in estimators:
+    for name in names:
         miss, error = (found[name] - found.true_mean).values, found[f"{name}_se"].values
         for i, arm in enumerate(found.arm.values):
             defined = np.isfinite(miss[:, i])
@@ -147,7 +158,7 @@ def operating_characteristics(
     steps: int,
     seed: int = 0,
     alpha: float = 0.05,
-    estimator: str = "sample_mean",
+    estimator: str | Recorder = "sample_mean",
     control: int | str = 0,
     null: Environment | None = None,
     **options: Any,
@@ -157,18 +168,20 @@ def operating_characteristics(
     The test rejects when some arm's two-sided z against the `control` arm, from `estimator`,
     passes a critical value calibrated on separate runs of the same design under `null`. By
     default that gives every arm the control's mean. `options`, such as `stop`, go to `simulate`.
+    An estimator of your own is a recorder whose `final` gives NAME and NAME_se for each arm.
     """
     trial = _Trial(agents, env, null, runs, seed, alpha, estimator, control)
-    trial.check(whole_number("steps", steps, 1, MOST_STEPS))
+    designs = trial.designs_for(whole_number("steps", steps, 1, MOST_STEPS))
     options |= {"steps": steps, "record_at": 1}
     rows: dict[tuple[str, str], Figure] = {}
-    for label, design in trial.designs.items():
+    own = [estimator] if isinstance(estimator, Recorder) else []
+    for label, design in designs.items():
         nulls = [
             trial.statistics(trial.simulate(design, world, keep=trial.contrasts, **options))[:, 0]
             for world in (0, 1)
         ]
         real = trial.simulate(
-            design, 2, keep=["estimates", "recommendation", trial.contrasts], **options
+            design, 2, keep=["estimates", "recommendation", trial.contrasts, *own], **options
         )
         figures = trial.rates(*nulls, trial.statistics(real)[:, 0])  # type: ignore[call-arg]
         figures["best_arm_chosen"] = proportion(~real.error.values)
@@ -179,18 +192,23 @@ def operating_characteristics(
                 "stopped": proportion(real.stopped.values),
                 "stopped_at": _mean(real.stopped_at),
             }
-        figures |= _per_arm(
-            real, ESTIMATORS if design.offers("probabilities") else ESTIMATORS[:1], alpha
-        )
+        names = [
+            str(name)
+            for name in real.data_vars
+            if f"{name}_se" in real and real[name].dims == ("run", "arm")
+        ]
+        unweighted = () if design.offers("probabilities") else list(estimators())[1:]
+        figures |= _per_arm(real, [name for name in names if name not in unweighted], alpha)
         rows |= {(label, measure): figure for measure, figure in figures.items()}
     index = pd.MultiIndex.from_tuples(rows, names=["agent", "measure"])
     return pd.DataFrame(list(rows.values()), index, ["value", "se"])
 
 
-def _ignores_horizon(design: Agent, arms: int, horizons: Sequence[int]) -> bool:
+def _ignores_horizon(part: Any, arms: int, horizons: Sequence[int]) -> bool:
     """Whether a shorter run is the start of a longer one. Only `init` is told the horizon."""
-    longest = design.init(arms, horizons[-1])
-    return all(eqx.tree_equal(design.init(arms, horizon), longest) for horizon in horizons[:-1])
+    with engine_settings():
+        longest = part.init(arms, horizons[-1])
+        return all(eqx.tree_equal(part.init(arms, horizon), longest) for horizon in horizons[:-1])
 
 
 def power_curve(
@@ -201,7 +219,7 @@ def power_curve(
     horizons: Sequence[int],
     seed: int = 0,
     alpha: float = 0.05,
-    estimator: str = "sample_mean",
+    estimator: str | Recorder = "sample_mean",
     control: int | str = 0,
     null: Environment | None = None,
     **options: Any,
@@ -215,12 +233,17 @@ def power_curve(
     if np.ndim(horizons) != 1 or not len(horizons):
         raise ValueError(f"horizons must list at least one number of steps, got {horizons!r}.")
     ends = sorted({whole_number("Each horizon", end, 1, MOST_STEPS) for end in horizons})
-    trial.check(ends[-1])
-    rows = {}
-    for label, design in trial.designs.items():
-        for group in (
-            [ends] if _ignores_horizon(design, env.arms, ends) else [[end] for end in ends]
-        ):
+    designs, rows = trial.designs_for(ends[-1]), {}
+    for label, design in designs.items():
+        parts = (
+            design,
+            trial.contrasts.estimator,
+            *([stop.watching(design, env)] if (stop := options.get("stop")) else []),
+        )
+        is_fixed = isinstance(trial.designs[label], Agent)
+        at_once = is_fixed and all(_ignores_horizon(part, env.arms, ends) for part in parts)
+        for group in [ends] if at_once else [[end] for end in ends]:
+            design = arguments.agent_for(label, trial.designs[label], env, group[-1])
             found = []
             for world in range(3):
                 last = trial.simulate(

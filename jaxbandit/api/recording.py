@@ -1,68 +1,87 @@
 """From what a user asks to keep to the engine's recorders."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import PROBABILITY, require
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.interaction import has_steady_means
+from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.suggestions import suggestion
-from jaxbandit.loop import recorders
-from jaxbandit.loop.estimates import Estimates
+from jaxbandit.loop import faults, recorders
+from jaxbandit.loop.estimates import estimators
 from jaxbandit.loop.metrics import Average, Reading, averaged
-from jaxbandit.loop.recorders import Recorder
-from jaxbandit.results.collect import RESERVED
+from jaxbandit.loop.names import require_free
+from jaxbandit.loop.settings import engine_settings
 
 
-def _probabilities(agent: Agent, env: Environment, steps: int) -> Recorder:
+def _probabilities(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
     if not agent.offers("probabilities"):
         raise ValueError(
             f"keep='probabilities' needs an agent with probabilities, and {agent!r} has none. "
             "For Thompson sampling, wrap it in agents.Explicit."
         )
-    return _PROBABILITIES
+    return [recorders.Probabilities()]
 
 
-def _recommendation(agent: Agent, env: Environment, steps: int) -> Recorder:
-    return recorders.Recommendation(agent.offers("recommend"), env.overall_means(steps))
+def _recommendation(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
+    return [recorders.Recommendation(agent.offers("recommend"), env.overall_means(steps))]
 
 
-def _always(recorder: Recorder) -> Callable[..., Recorder]:
-    return lambda *_: recorder
+def _means(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
+    with engine_settings(), jax.enable_x64(False), faults.explained(repr(env)):
+        return [recorders.TrueMeans(has_steady_means(env))]
 
 
-_TOTALS, _PROBABILITIES = recorders.Totals(), recorders.Probabilities()
-KEEPS: dict[str, Callable[[Agent, Environment, int], Recorder]] = {
+def _always(*given: Recorder) -> Callable[..., Sequence[Recorder]]:
+    return lambda *_: given
+
+
+KEEPS: dict[str, Callable[[Agent, Environment, int], Sequence[Recorder]]] = {
     "arms": _always(recorders.Arms()),
-    "estimates": _always(Estimates()),
+    "estimates": _always(*estimators().values()),
     "hindsight_regret": _always(recorders.HindsightRegret()),
+    "means": _means,
     "probabilities": _probabilities,
     "realised_regret": _always(recorders.RealisedRegret()),
     "recommendation": _recommendation,
 }
 
 
+def listed(keep: Any) -> list[Any]:
+    return [keep] if isinstance(keep, str | Recorder | type) else list(keep or ())
+
+
 class Recording:
     """What a study keeps."""
 
     def __init__(self, keep: Any, metrics: Any) -> None:
-        names = [keep] if isinstance(keep, str | Recorder) else list(keep or ())
+        names = listed(keep)
         for name in names:
+            if isinstance(name, type):
+                raise TypeError(f"keep holds the class {name.__name__}. Write {name.__name__}().")
             if not isinstance(name, Recorder) and name not in KEEPS:
                 raise ValueError(f"keep has no option {name!r}. {suggestion(name, KEEPS)}")
-        self._makers = [make for name, make in KEEPS.items() if name in names]
-        self._makers += [_always(name) for name in names if isinstance(name, Recorder)]
-        self._by_env: dict[Any, tuple[Recorder, ...]] = {}
+        texts = {name for name in names if isinstance(name, str)}
+        texts |= {"means"} if "estimates" in texts else set()
+        self._makers = [
+            _always(recorders.Totals()),
+            *(KEEPS[name] for name in KEEPS if name in texts),
+        ]
+        self._makers.append(_always(*(name for name in names if isinstance(name, Recorder))))
+        self._made: dict[Any, tuple[Recorder, ...]] = {}
         self.metrics = _checked(metrics)
         self.averaged = [name for name, f in self.metrics.items() if isinstance(f, averaged)]
 
     def kept(self, agent: Agent, env: Environment, steps: int) -> tuple[Recorder, ...]:
         case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities")
-        if case not in self._by_env:  # a Table's means take a pass over it
-            self._by_env[case] = (_TOTALS, *(make(agent, env, steps) for make in self._makers))
-        return self._by_env[case]
+        if case not in self._made:  # some take a pass over the environment
+            self._made[case] = tuple(x for make in self._makers for x in make(agent, env, steps))
+        return self._made[case]
 
     def measured(self, wide: bool) -> tuple[Recorder, ...]:
         return tuple(
@@ -75,14 +94,9 @@ def _checked(metrics: Any) -> dict[str, Callable[..., Any]]:
     if not isinstance(metrics, Mapping | None):
         raise TypeError(f"metrics must be a dict from name to function, got {metrics!r}.")
     for name, function in (metrics or {}).items():
-        if not (isinstance(name, str) and name.isidentifier()):
-            raise ValueError(f"A metric's name must be letters, digits and _, got {name!r}.")
-        if (
-            name in RESERVED
-            or name.endswith("_se")
-            or name.startswith(("_", "agent_", "env_", "trace_", "run_"))
-        ):
-            raise ValueError(f"The result uses the name {name!r} itself. Rename that metric.")
+        require_free(name, "that metric")
+        if name.endswith("_se"):
+            raise ValueError(f"Names like {name!r} are for standard errors. Rename that metric.")
         if not callable(function):
             raise TypeError(
                 f"The metric {name!r} must be a function (state, step), got {function!r}."
@@ -90,7 +104,7 @@ def _checked(metrics: Any) -> dict[str, Callable[..., Any]]:
     return dict(metrics or {})
 
 
-def quantile_levels(quantiles: Any) -> np.ndarray:
+def quantile_levels(quantiles: Any) -> tuple[float, ...]:
     levels = np.unique(np.asarray(() if quantiles is None else quantiles, float))
     require("quantiles", levels, PROBABILITY)
-    return levels
+    return tuple(levels.tolist())

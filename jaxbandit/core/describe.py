@@ -82,6 +82,8 @@ def configuration(value: Any) -> Any:
         if value.size > 10_000:
             return {"shape": value.shape, "sha256": digest(np.asarray(value))}
         return configuration(value.tolist())
+    if isinstance(value, dict):
+        return {str(name): configuration(item) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [configuration(item) for item in value]
     return label(value)

@@ -1,135 +1,174 @@
-"""Estimates of each arm's mean from adaptively collected data, accumulated in the loop."""
+"""Estimates of each arm's mean from adaptively collected data, accumulated in the loop.
+
+An estimator is a recorder whose `final` gives NAME and NAME_se for each arm. For an experiment
+it may add NAME_covariance, with the control arm. p is an arm's chance at a step.
+"""
 
 from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit.core.checks import Range
 from jaxbandit.core.interaction import Step
-from jaxbandit.loop.recorders import Named, Recorder
-
-ESTIMATORS = ("sample_mean", "ipw_mean", "aw_mean")
+from jaxbandit.core.recorder import Named, Recorder
 
 
-class Sums(NamedTuple):
-    """One entry for each arm. Γ is the augmented score, and h = √p its weight."""
+def _pulled(step: Step) -> Array:
+    return jnp.arange(len(step.means)) == step.arm
 
-    steps: Array
-    truth: Array
+
+def _chances(step: Step) -> Array:
+    """NaN for an agent that does not say."""
+    given = step.probabilities
+    return jnp.full(len(step.means), jnp.nan) if given is None else given.astype(float)
+
+
+class _Moments(NamedTuple):
     count: Array  # type: ignore[assignment]
     mean: Array
     m2: Array
-    ipw: Array
-    ipw2: Array
-    h: Array
-    h_score: Array
-    h2: Array
-    h2_score: Array
-    h2_score2: Array
-
-
-def _weight_and_score(own: Sums, step: Step) -> tuple[Array, Array]:
-    p: Any = step.probabilities
-    pulled, surprise = jnp.arange(len(own.mean)) == step.arm, step.reward - own.mean[step.arm]
-    score = own.mean + jnp.where(pulled, surprise / p[step.arm].astype(float), 0)
-    return jnp.sqrt(p).astype(float), score
 
 
 @final
-class Estimates(Recorder):
-    """Sample means, inverse-propensity means and adaptively weighted means.
+class SampleMean(Recorder):
+    def init(self, arms: int, horizon: int) -> _Moments:
+        return _Moments(*[jnp.zeros(arms)] * 3)
 
-    With p the chance of an arm at a step and m its sample mean before that step:
+    def update(self, record: _Moments, state: Any, step: Step) -> _Moments:
+        pulled, surprise = _pulled(step), step.reward - record.mean[step.arm]
+        move = surprise / (record.count[step.arm] + 1)
+        return _Moments(
+            record.count + pulled,
+            record.mean + jnp.where(pulled, move, 0),
+            record.m2 + jnp.where(pulled, surprise * (surprise - move), 0),
+        )
 
-    - inverse propensity: the mean over steps of 1{pulled} r / p; undefined if p was ever 0.
-    - adaptively weighted: Σ hΓ / Σ h, where Γ = m + 1{pulled} (r - m) / p and h = √p, the
-      constant allocation rate of Hadad, Hirshberg, Zhan, Wager and Athey (2021).
+    def final(self, record: _Moments, state: Any) -> Named:
+        count, mean, m2 = record
+        error = jnp.sqrt(m2 / (count - 1) / count)
+        return {"sample_mean": jnp.where(count > 0, mean, jnp.nan), "sample_mean_se": error}
 
-    Both are NaN for an agent without probabilities.
+
+@final
+class InversePropensity(Recorder):
+    """The mean over steps of 1{pulled} r / p; undefined if p was ever 0."""
+
+    control: int | None = None
+
+    def init(self, arms: int, horizon: int) -> Any:
+        return jnp.zeros(()), jnp.zeros(arms), jnp.zeros(arms)
+
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        p = _chances(step)
+        term = jnp.where(_pulled(step), step.reward / p[step.arm], jnp.where(p > 0, 0, jnp.nan))
+        return record[0] + 1, record[1] + term, record[2] + term**2
+
+    def final(self, record: Any, state: Any) -> Named:
+        steps, mean, square = record[0], record[1] / record[0], record[2] / record[0]
+        error = jnp.sqrt(jnp.maximum(square - mean**2, 0) / (steps - 1))
+        found = {"ipw_mean": mean, "ipw_mean_se": error}
+        if self.control is not None:  # two arms' terms are never both other than 0
+            found["ipw_mean_covariance"] = -mean * mean[self.control] / (steps - 1)
+        return found
+
+
+class _Weighing(NamedTuple):
+    moments: _Moments
+    horizon: Any
+    unspent: Any  # of each arm's variance budget of 1
+    sums: tuple[Array, ...]
+
+
+@final
+class AdaptivelyWeighted(Recorder):
+    """Σ hΓ / Σ h, where Γ = m + 1{pulled} (r - m) / p and m is the sample mean so far.
+
+    Hadad, Hirshberg, Zhan, Wager and Athey (2021). Their two-point allocation spends a share λ of
+    what is left of 1 on h² / p. It supposes that an arm's chance either stays near 1 or falls like
+    t to the power -`decay`, as under such a floor. None is their constant allocation, h = √p.
     """
 
-    def init(self, state: Any, step: Step) -> Sums:
-        return Sums(jnp.zeros(()), *[jnp.zeros(step.means.shape)] * (len(Sums._fields) - 1))
+    decay: float | None = 0.7
+    control: int | None = None
 
-    def update(self, own: Sums, state: Any, step: Step) -> Sums:
-        pulled = jnp.arange(len(own.mean)) == step.arm
-        surprise = step.reward - own.mean[step.arm]
-        move = surprise / (own.count[step.arm] + 1)
-        after = own._replace(
-            steps=own.steps + 1,
-            truth=own.truth + step.means,
-            count=own.count + pulled,
-            mean=own.mean + jnp.where(pulled, move, 0),
-            m2=own.m2 + jnp.where(pulled, surprise * (surprise - move), 0),
-        )
-        if step.probabilities is None:
-            return after._replace(ipw=own.ipw * jnp.nan)
-        p, (h, score) = step.probabilities, _weight_and_score(own, step)
-        inverse = 1 / p[step.arm].astype(float)
-        weighted = jnp.where(pulled, step.reward * inverse, jnp.where(p > 0, 0, jnp.nan))
-        return after._replace(
-            ipw=own.ipw + weighted,
-            ipw2=own.ipw2 + weighted**2,
-            h=own.h + h,
-            h_score=own.h_score + h * score,
-            h2=own.h2 + h**2,
-            h2_score=own.h2_score + h**2 * score,
-            h2_score2=own.h2_score2 + (h * score) ** 2,
-        )
+    def __check_init__(self) -> None:
+        self.require(decay=Range(lambda x: (x >= 0) & (x < 1), "at least 0 and below 1"))
 
-    def totals(self, own: Sums, recommend: Any, key: Array) -> Named:
-        return _estimates(own)
+    def init(self, arms: int, horizon: int) -> _Weighing:
+        sums = (jnp.zeros(arms),) * (5 if self.control is None else 9)
+        moments = SampleMean().init(arms, horizon)
+        if self.decay is None:
+            return _Weighing(moments, None, None, sums)
+        return _Weighing(moments, jnp.asarray(horizon, float), jnp.ones(arms), sums)
+
+    def update(self, record: _Weighing, state: Any, step: Step) -> _Weighing:
+        p, before, spent = _chances(step), record.moments.mean, 1.0
+        if self.decay is not None:
+            t, horizon, rest = step.t.astype(float), record.horizon, 1 - self.decay
+            if_falling = rest / (rest + horizon * (t / horizon) ** self.decay - t)
+            spent = record.unspent * jnp.clip((1 - p) * if_falling + p / (horizon - t + 1), 0, 1)
+            record = record._replace(unspent=record.unspent - spent)
+        h = jnp.sqrt(p * spent)
+        weighted = h * (
+            before + jnp.where(_pulled(step), (step.reward - before[step.arm]) / p[step.arm], 0)
+        )
+        terms = [h, weighted, h**2, h * weighted, weighted**2]
+        if self.control is not None:
+            terms += [a * b[self.control] for a in (h, weighted) for b in (h, weighted)]
+        moments = SampleMean().update(record.moments, state, step)
+        return record._replace(moments=moments, sums=tuple(map(jnp.add, record.sums, terms)))
+
+    def final(self, record: _Weighing, state: Any) -> Named:
+        name = "aw_mean" if self.decay is None else "two_point_mean"
+        h, weighted, h_h, h_weighted, square, *with_control = record.sums
+        mean = weighted / h
+        spread = jnp.maximum(square - 2 * mean * h_weighted + mean**2 * h_h, 0)
+        found = {name: mean, f"{name}_se": jnp.sqrt(spread) / h}
+        if with_control:
+            (h_h, h_other, weighted_h, both), other = with_control, mean[self.control]
+            centred = both - other * weighted_h - mean * (h_other - other * h_h)
+            found[f"{name}_covariance"] = centred / (h * h[self.control])
+        return found
+
+
+def estimators(control: int | None = None) -> dict[str, Recorder]:
+    return {
+        "sample_mean": SampleMean(),
+        "ipw_mean": InversePropensity(control),
+        "aw_mean": AdaptivelyWeighted(None, control),
+        "two_point_mean": AdaptivelyWeighted(control=control),
+    }
+
+
+def estimate_in(names: Any) -> str | None:
+    """The first of these names that has a standard error among them."""
+    return next((name for name in names if f"{name}_se" in names), None)
 
 
 @final
 class Contrasts(Recorder):
-    """Each arm's estimate less the control's, with its error, at every recorded step.
+    """Each arm's estimate less the control's, with its error, at every recorded step."""
 
-    Weighted estimates of two arms are correlated, since a step that pulls one skips the other.
-    """
-
-    estimator: str
+    estimator: Recorder
     control: int
 
-    def init(self, state: Any, step: Step) -> Any:
-        products = (jnp.zeros(step.means.shape),) * 4 if self.estimator == "aw_mean" else ()
-        return Estimates().init(state, step), products
+    def start(self, state: Any, step: Step, horizon: int) -> Any:
+        return self.estimator.start(state, step, horizon)
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        sums, products = own
-        if self.estimator == "sample_mean":
-            step = step._replace(probabilities=None)  # which spares the other sums
-        if products:
-            h, score = _weight_and_score(sums, step)
-            both, controls = h * h[self.control], score[self.control]
-            terms = both, both * score, both * controls, both * score * controls
-            products = tuple(map(jnp.add, products, terms))
-        return Estimates().update(sums, state, step), products
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return self.estimator.update(record, state, step)
 
-    def snapshots(self, own: Any) -> Named:
-        (sums, products), control = own, self.control
-        found = _estimates(sums)
-        mean, error = found[self.estimator], found[f"{self.estimator}_se"]
-        covariance = jnp.zeros_like(mean)
-        if self.estimator == "ipw_mean":  # the two arms' terms are never both above 0
-            covariance = -mean * mean[control] / (sums.steps - 1)
-        if products:
-            both, own_scores, controls, joint = products
-            centred = joint - mean[control] * own_scores - mean * (controls - mean[control] * both)
-            covariance = centred / (sums.h * sums.h[control])
-        variance = error**2 + error[control] ** 2 - 2 * covariance
+    def final(self, record: Any, state: Any) -> Named:
+        return {}
+
+    def snapshots(self, record: Any, state: Any) -> Named:
+        found, control = self.estimator.final(record, state), self.control
+        if (name := estimate_in(found)) is None or jnp.ndim(found[name]) != 1:
+            raise TypeError(
+                f"As an estimator, {type(self.estimator).__name__}.final must give a name and that "
+                f"name with _se, each with one number for each arm. It gives {', '.join(found)}."
+            )
+        mean, error = found[name], found[f"{name}_se"]
+        variance = error**2 + error[control] ** 2 - 2 * found.get(f"{name}_covariance", 0)
         return {"contrast": mean - mean[control], "contrast_se": jnp.sqrt(jnp.maximum(variance, 0))}
-
-
-def _estimates(own: Sums) -> Named:
-    ipw, aw = own.ipw / own.steps, own.h_score / own.h
-    aw_spread = own.h2_score2 - 2 * aw * own.h2_score + aw**2 * own.h2
-    return {
-        "true_mean": own.truth / own.steps,
-        "sample_mean": jnp.where(own.count > 0, own.mean, jnp.nan),
-        "sample_mean_se": jnp.sqrt(own.m2 / (own.count - 1) / own.count),
-        "ipw_mean": ipw,
-        "ipw_mean_se": jnp.sqrt(jnp.maximum(own.ipw2 / own.steps - ipw**2, 0) / (own.steps - 1)),
-        "aw_mean": aw,
-        "aw_mean_se": jnp.sqrt(jnp.maximum(aw_spread, 0)) / own.h,
-    }

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.interaction import Step
-from jaxbandit.loop.recorders import Named, Recorder
+from jaxbandit.core.recorder import Named, Recorder
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +53,7 @@ class _Metric(Recorder):
             )
         return value
 
-    def init(self, state: Any, step: Step) -> Any:
+    def start(self, state: Any, step: Step, horizon: int) -> Any:
         return jnp.zeros(jax.eval_shape(lambda: self.value(state, step)).shape)
 
 
@@ -61,28 +61,28 @@ class _Metric(Recorder):
 class Reading(_Metric):
     """The value at each recorded step. One number is also kept for each run, at its end."""
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
+    def update(self, record: Any, state: Any, step: Step) -> Any:
         return self.value(state, step)
 
-    def levels(self, own: Any) -> Named:
-        return {self.name: own}
+    def levels(self, record: Any) -> Named:
+        return {self.name: record}
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return {} if own.shape else {f"run_{self.name}": own}
+    def final(self, record: Any, state: Any) -> Named:
+        return {} if record.shape else {f"run_{self.name}": record}
 
 
 @final
 class Average(_Metric):
     """The mean since the previous recorded step. One number is also averaged over each run."""
 
-    def init(self, state: Any, step: Step) -> Any:
-        return () if super().init(state, step).shape else (jnp.zeros(()), jnp.zeros(()))
+    def start(self, state: Any, step: Step, horizon: int) -> Any:
+        return () if super().start(state, step, horizon).shape else (jnp.zeros(()), jnp.zeros(()))
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return own and (own[0] + self.value(state, step), own[1] + 1)
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return record and (record[0] + self.value(state, step), record[1] + 1)
 
     def flows(self, state: Any, step: Step) -> Named:
         return {self.name: self.value(state, step)}
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return {f"run_{self.name}": own[0] / own[1]} if own else {}
+    def final(self, record: Any, state: Any) -> Named:
+        return {f"run_{self.name}": record[0] / record[1]} if record else {}

@@ -9,8 +9,8 @@ import numpy as np
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Precision
+from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.stop_rule import StopRule
-from jaxbandit.loop.recorders import Recorder
 
 _LARGE = 2**14  # numbers
 

@@ -31,8 +31,12 @@ class Plan(NamedTuple):
         span = steps if dense else self.interval
         return math.ceil(span / math.ceil(span / longest))
 
+    @property
+    def task_size(self) -> int:
+        return self.width * self.blocks
+
     def tasks(self, runs: range) -> Iterator[range]:
-        size = self.width * self.blocks
+        size = self.task_size
         return (runs[first : first + size] for first in range(0, len(runs), size))
 
 

@@ -1,6 +1,5 @@
-"""What is recorded about a run. Each recorder is written for one run, with float64 sums."""
+"""The built-in recorders."""
 
-from collections.abc import Callable
 from typing import Any, final
 
 import jax
@@ -9,108 +8,77 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.interaction import Step
-from jaxbandit.core.spec import Spec
+from jaxbandit.core.recorder import Named, Recorder
 from jaxbandit.sampling import random_argmax
 from jaxbandit.vectorize.program import is_key
-
-Named = dict[str, Any]
-
-
-class Recorder(Spec):
-    """`own` is the recorder's state, and `state` the agent's after the step.
-
-    `init` gets the agent's first state and a step of zeros, for their shapes.
-    """
-
-    def init(self, state: Any, step: Step) -> Any:
-        return ()
-
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return own
-
-    def flows(self, state: Any, step: Step) -> Named:
-        """Averaged over runs, and over the steps since the last recorded one."""
-        return {}
-
-    def levels(self, own: Any) -> Named:
-        """Averaged over runs at each recorded step."""
-        return {}
-
-    def snapshots(self, own: Any) -> Named:
-        """Kept for each run at each recorded step."""
-        return {}
-
-    def totals(self, own: Any, recommend: Callable[[Any], Array] | None, key: Array) -> Named:
-        """Kept for each run at its end."""
-        return {}
 
 
 @final
 class Totals(Recorder):
     """Reward, optimal pulls and pseudo-regret."""
 
-    def init(self, state: Any, step: Step) -> Any:
+    def init(self, arms: int, horizon: int) -> Any:
         return jnp.zeros(()), jnp.zeros(()), jnp.float32(0)
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return own[0] + step.reward, own[1] + step.regret, self.flows(state, step)["optimal"]
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return record[0] + step.reward, record[1] + step.regret, self.flows(state, step)["optimal"]
 
     def flows(self, state: Any, step: Step) -> Named:
         return {"reward": step.reward, "optimal": (step.regret == 0).astype(jnp.float32)}
 
-    def levels(self, own: Any) -> Named:
-        return {"regret": own[1]}
+    def levels(self, record: Any) -> Named:
+        return {"regret": record[1]}
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return {"run_reward": own[0], "run_regret": own[1], "last_optimal": own[2]}
+    def final(self, record: Any, state: Any) -> Named:
+        return {"run_reward": record[0], "run_regret": record[1], "last_optimal": record[2] > 0}
 
 
 @final
 class Arms(Recorder):
     """Each arm's count and reward sum."""
 
-    def init(self, state: Any, step: Step) -> Any:
-        return jnp.zeros(step.means.shape, jnp.int32), jnp.zeros(step.means.shape)
+    def init(self, arms: int, horizon: int) -> Any:
+        return jnp.zeros(arms, jnp.int32), jnp.zeros(arms)
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return own[0].at[step.arm].add(1), own[1].at[step.arm].add(step.reward)
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return record[0].at[step.arm].add(1), record[1].at[step.arm].add(step.reward)
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return {"pulls": own[0], "payout": own[1]}
+    def final(self, record: Any, state: Any) -> Named:
+        return {"pulls": record[0], "payout": record[1]}
 
 
 @final
 class HindsightRegret(Recorder):
     """Regret against the best fixed arm so far, by true means."""
 
-    def init(self, state: Any, step: Step) -> Any:
-        return jnp.zeros(step.means.shape)
+    def init(self, arms: int, horizon: int) -> Any:
+        return jnp.zeros(arms)
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return own + (step.means - step.means[step.arm])
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return record + (step.means - step.means[step.arm])
 
-    def levels(self, own: Any) -> Named:
-        return {"hindsight_regret": own.max()}
+    def levels(self, record: Any) -> Named:
+        return {"hindsight_regret": record.max()}
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return {"run_hindsight_regret": own.max()}
+    def final(self, record: Any, state: Any) -> Named:
+        return {"run_hindsight_regret": record.max()}
 
 
 @final
 class RealisedRegret(Recorder):
     """The best true mean at each step, less the reward really paid."""
 
-    def init(self, state: Any, step: Step) -> Any:
+    def init(self, arms: int, horizon: int) -> Any:
         return jnp.zeros(())
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return own + (step.means.max() - step.reward)
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return record + (step.means.max() - step.reward)
 
-    def levels(self, own: Any) -> Named:
-        return {"realised_regret": own}
+    def levels(self, record: Any) -> Named:
+        return {"realised_regret": record}
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
-        return {"run_realised_regret": own}
+    def final(self, record: Any, state: Any) -> Named:
+        return {"run_realised_regret": record}
 
 
 @final
@@ -123,28 +91,49 @@ class Recommendation(Recorder):
     own: bool
     overall: np.ndarray | None
 
-    def init(self, state: Any, step: Step) -> Any:
-        # A copy of the state, so that a stop freezes it.
-        return state if self.own else Arms().init(state, step), step.means
+    def init(self, arms: int, horizon: int) -> Any:
+        return () if self.own else Arms().init(arms, horizon), jnp.zeros(arms, jnp.float32)
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
-        return state if self.own else Arms().update(own[0], state, step), step.means
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return () if self.own else Arms().update(record[0], state, step), step.means
 
-    def totals(self, own: Any, recommend: Any, key: Array) -> Named:
+    def final(self, record: Any, state: Any) -> Named:
+        return {}
+
+    def finish(self, record: Any, state: Any, key: Array, recommend: Any) -> Named:
         if self.own:
-            arm = recommend(own[0])
+            arm = recommend()
         else:
-            pulls, payout = own[0]
+            pulls, payout = record[0]
             arm = random_argmax(key, jnp.where(pulls > 0, payout / pulls, -jnp.inf))
-        means = own[1] if self.overall is None else jnp.asarray(self.overall)
+        means = record[1] if self.overall is None else jnp.asarray(self.overall)
         gap = means.max() - means[arm]
         return {"recommended": arm, "simple_regret": gap, "error": gap > 0}
+
+
+@final
+class TrueMeans(Recorder):
+    """Each arm's true mean, averaged over the run's steps unless it is `steady`."""
+
+    steady: bool
+
+    def init(self, arms: int, horizon: int) -> Any:
+        return jnp.zeros(arms, jnp.float32 if self.steady else float), int(self.steady)
+
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return (step.means, record[1]) if self.steady else (record[0] + step.means, record[1] + 1)
+
+    def final(self, record: Any, state: Any) -> Named:
+        return {"true_mean": record[0] / record[1]}
 
 
 @final
 class Probabilities(Recorder):
     def flows(self, state: Any, step: Step) -> Named:
         return {"probability": step.probabilities}
+
+    def final(self, record: Any, state: Any) -> Named:
+        return {}
 
 
 @final
@@ -153,17 +142,20 @@ class Trace(Recorder):
 
     with_state: bool
 
-    def init(self, state: Any, step: Step) -> Any:
+    def start(self, state: Any, step: Step, horizon: int) -> Any:
         return self.update((), state, step)
 
-    def update(self, own: Any, state: Any, step: Step) -> Any:
+    def update(self, record: Any, state: Any, step: Step) -> Any:
         named = {"arm": step.arm, "reward": step.reward, "means": step.means}
         if step.probabilities is not None:
             named["probabilities"] = step.probabilities
         return named | (named_leaves(state) if self.with_state else {})
 
-    def snapshots(self, own: Any) -> Named:
-        return own
+    def snapshots(self, record: Any, state: Any) -> Named:
+        return record
+
+    def final(self, record: Any, state: Any) -> Named:
+        return {}
 
 
 def named_leaves(state: Any) -> Named:

@@ -32,29 +32,64 @@ class Tally(NamedTuple):
     def runs(self) -> int:
         return len(self.totals)
 
-
-class Moments:
-    """The mean and standard error of each curve, over the tallies added so far."""
-
-    def __init__(self, first: Tally) -> None:
-        self.runs = first.runs
-        self.shift, self.total, self.squares = np.moveaxis(first.sums, 1, 0).copy()
-
     @np.errstate(invalid="ignore")  # a custom metric may be infinite
-    def add(self, tally: Tally) -> None:
-        shift, total, squares = np.moveaxis(tally.sums, 1, 0)
-        offset = shift - self.shift
-        moved = total + tally.runs * offset
-        self.squares += squares + offset * (total + moved)
-        self.total += moved
-        self.runs += tally.runs
-
-    @np.errstate(invalid="ignore")
     def mean(self) -> np.ndarray:
-        return self.shift + self.total / self.runs
+        return self.sums[:, 0] + self.sums[:, 1] / self.runs
 
     @np.errstate(invalid="ignore", divide="ignore")
     def standard_error(self) -> np.ndarray:
         """NaN for a single run."""
-        spread = np.maximum(self.squares - self.total**2 / self.runs, 0)
+        spread = np.maximum(self.sums[:, 2] - self.sums[:, 1] ** 2 / self.runs, 0)
         return np.sqrt(spread / (self.runs - 1) / self.runs)
+
+
+class Merger:
+    """Adds up the tallies of consecutive runs. Any that it gives can be the first of another."""
+
+    def __init__(self, runs: int) -> None:
+        self.wanted, self.runs = runs, 0
+        self._all: Tally
+
+    @np.errstate(invalid="ignore")
+    def add(self, tally: Tally) -> None:
+        if tally.runs == self.wanted:
+            self._all, self.runs = tally, tally.runs
+            return
+        if not self.runs:
+            room = (np.empty((self.wanted, *x.shape[1:])) for x in tally[1:])
+            self._all = Tally(tally.sums.copy(), *room)
+        else:
+            sums, (shift, total, squares) = self._all.sums, np.moveaxis(tally.sums, 1, 0)
+            offset = shift - sums[:, 0]
+            moved = total + tally.runs * offset
+            sums[:, 2] += squares + offset * (total + moved)
+            sums[:, 1] += moved
+        part = slice(self.runs, self.runs + tally.runs)
+        self._all.totals[part], self._all.snapshots[part] = tally.totals, tally.snapshots
+        self.runs += tally.runs
+
+    @property
+    def tally(self) -> Tally:
+        """Of the runs so far, until more are added."""
+        return Tally(
+            self._all.sums, self._all.totals[: self.runs], self._all.snapshots[: self.runs]
+        )
+
+
+class Finished(NamedTuple):
+    """All runs of a cell."""
+
+    tally: Tally  # without the snapshots that were kept only for their quantiles
+    quantiles: np.ndarray  # (levels, records, those snapshots)
+
+    @classmethod
+    def of(cls, tally: Tally, spread: np.ndarray, levels: np.ndarray) -> "Finished":
+        """`spread` marks the snapshots that are kept for their quantiles."""
+        quantiles = np.empty((len(levels), len(tally.sums), spread.sum()))
+        for i, column in enumerate(np.flatnonzero(spread)):
+            by_step = np.ascontiguousarray(tally.snapshots[..., column].T)
+            quantiles[..., i] = np.quantile(
+                by_step, levels, axis=1, overwrite_input=by_step.base is None
+            )
+        kept = tally.snapshots[..., ~spread] if spread.any() else tally.snapshots
+        return cls(tally._replace(snapshots=kept), quantiles)

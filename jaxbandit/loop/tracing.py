@@ -6,16 +6,28 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxbandit.core.interaction import Interaction, Precision, States, Step, cast_like, threefry_key
+from jaxbandit.core.agent import Pull
+from jaxbandit.core.interaction import (
+    Interaction,
+    Precision,
+    States,
+    Step,
+    cast_like,
+    conformed,
+    settled,
+    threefry_key,
+)
+from jaxbandit.core.recorder import Named, Recorder
 from jaxbandit.core.trimming import trimmed
 from jaxbandit.loop import faults
+from jaxbandit.loop.names import checked_finals
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.recorders import Named, Recorder
 from jaxbandit.loop.tally import Layout
 from jaxbandit.vectorize import philox
 from jaxbandit.vectorize.program import Program, fingerprint, is_key, trace
@@ -34,6 +46,7 @@ class Carry(NamedTuple):
     recorded: tuple[Any, ...]
     window: Named  # sums of the flows since the last recorded step
     monitor: Any
+    frozen: list[Any]  # those leaves of the agent's state that are read after a stop; else None
     stopped_at: Array
     top_arm: Array  # the highest arm chosen; unsigned, so that a negative one is higher still
     bad_leaf: Array  # the agent's state leaf that held a NaN, from 1
@@ -96,17 +109,57 @@ class _Run:
     def start(self) -> Carry:
         parts, precision, none = self.parts, self.setting.precision, jnp.int32(0)
         states, shapes = self.interaction.start(self.key)
-        monitor = ()
+        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+        blank, steps = Step._make((*zeros, parts.agent)), self.setting.steps
+        recorded = settled(
+            tuple(recorder.start(states.agent, blank, steps) for recorder in parts.recorders),
+            lambda recorded: self._recorded(recorded, states.agent, blank),
+        )
+        monitor, frozen = (), [None] * len(jax.tree.leaves(states.agent))
         if parts.stop:
             with jax.enable_x64(precision.stop):
-                monitor = parts.stop.init(parts.env.arms, self.setting.steps)
-                monitor = trimmed(monitor, precision.needs)
-        zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        blank = Step._make((*zeros, parts.agent))
-        recorded = tuple(recorder.init(states.agent, blank) for recorder in parts.recorders)
+                pull = Pull(blank.arm, blank.reward, blank.t, self.interaction.agent_key(self.key))
+                monitor = trimmed(parts.stop.init(parts.env.arms, steps), precision.needs)
+                monitor = settled(monitor, lambda m: self._watched(m, pull, blank.probabilities))
+            read = trace(self._reports, states.agent, recorded, self.key)[0]
+            leaves = zip(jax.tree.leaves(states.agent), read.inputs, strict=False)
+            frozen = [leaf if var in read.used else None for leaf, var in leaves]
         flows = {} if self.setting.dense else self._flows(states.agent, blank)
         window = {name: jnp.zeros(flow.shape) for name, flow in flows.items()}
-        return Carry(states, recorded, window, monitor, none, jnp.uint32(0), none)
+        return Carry(states, recorded, window, monitor, frozen, none, jnp.uint32(0), none)
+
+    def _recorded(self, recorded: tuple[Any, ...], state: Any, step: Step) -> tuple[Any, ...]:
+        return tuple(
+            conformed(
+                type(recorder).__name__, "update", record, recorder.update(record, state, step)
+            )
+            for recorder, record in zip(self.parts.recorders, recorded, strict=True)
+        )
+
+    def _watched(self, monitor: Any, pull: Pull, chances: Array | None) -> Any:
+        stop: Any = self.parts.stop
+        chance = None if chances is None else chances[pull.arm]
+        seen = Pull(pull.arm, pull.reward.astype(float), pull.t.astype(int), pull.key, chance)
+        return conformed(type(stop).__name__, "update", monitor, stop.update(monitor, seen))
+
+    def _reports(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Any:
+        pairs = zip(self.parts.recorders, recorded, strict=True)
+        return self._finals(state, recorded, key), [
+            r.snapshots(record, state) for r, record in pairs
+        ]
+
+    def _finals(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Named:
+        parts, key = self.parts, jax.random.fold_in(key, 2**32 - 1)
+
+        def recommend() -> Array:
+            with jax.enable_x64(self.setting.precision.agent):
+                return jnp.asarray(parts.agent.recommend(self.interaction.agent_key(key), state))
+
+        finals: Named = {}
+        for recorder, record in zip(parts.recorders, recorded, strict=True):
+            found = recorder.finish(record, state, key, recommend)
+            finals |= checked_finals(recorder, found, finals, parts.env.arms)
+        return finals
 
     def _flows(self, state: Any, step: Step) -> Named:
         flows = _merged(recorder.flows(state, step) for recorder in self.parts.recorders)
@@ -120,11 +173,15 @@ class _Run:
         flows = self._flows(states.agent, step)
         if parts.stop:
             with jax.enable_x64(self.setting.precision.stop):
-                seen = pull._replace(reward=pull.reward.astype(float), t=t.astype(int))
-                monitor = parts.stop.update(carry.monitor, seen)
-                done = parts.stop.done(monitor, seen.t)
-        pairs = zip(parts.recorders, carry.recorded, strict=True)
-        recorded = tuple(recorder.update(own, states.agent, step) for recorder, own in pairs)
+                monitor = self._watched(carry.monitor, pull, step.probabilities)
+                done = jnp.asarray(parts.stop.done(monitor, t.astype(int)), bool)
+            chex.assert_rank(
+                done,
+                0,
+                custom_message="A stop rule's `done` gives one bool.",
+                exception_type=TypeError,
+            )
+        recorded = self._recorded(carry.recorded, states.agent, step)
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
         if self.setting.checks:
             after = after._replace(top_arm=jnp.maximum(carry.top_arm, step.arm.astype(np.uint32)))
@@ -135,6 +192,10 @@ class _Run:
             after = after._replace(
                 recorded=jax.tree.map(freeze, after.recorded, carry.recorded),
                 monitor=cast_like(carry.monitor, monitor),
+                frozen=[
+                    None if old is None else freeze(new, old)
+                    for new, old in zip(jax.tree.leaves(states.agent), carry.frozen, strict=True)
+                ],
                 stopped_at=jnp.where(active & done, t.astype(np.int32), carry.stopped_at),
             )
         return after, flows
@@ -160,14 +221,7 @@ class _Run:
         return after._replace(window=jax.tree.map(jnp.add, after.window, flows)), {}, {}
 
     def finish(self, carry: Carry) -> Named:
-        parts, key = self.parts, jax.random.fold_in(self.key, 2**32 - 1)
-
-        def recommend(state: Any) -> Array:
-            with jax.enable_x64(self.setting.precision.agent):
-                return jnp.asarray(parts.agent.recommend(self.interaction.agent_key(key), state))
-
-        pairs = zip(parts.recorders, carry.recorded, strict=True)
-        totals = _merged(recorder.totals(own, recommend, key) for recorder, own in pairs)
+        parts, totals = self.parts, self._finals(_last_state(carry), carry.recorded, self.key)
         if parts.stop:
             stopped = carry.stopped_at > 0
             totals["stopped"] = stopped
@@ -180,6 +234,13 @@ class _Run:
             bad_arm = jnp.where(carry.top_arm < parts.env.arms, 0, carry.top_arm.astype(np.int32))
             totals |= {"_bad_arm": bad_arm, "_bad_leaf": carry.bad_leaf}
         return totals
+
+
+def _last_state(carry: Carry) -> Any:
+    """The agent's state, as far as recorders read it, at the run's last step."""
+    leaves, structure = jax.tree.flatten(carry.states.agent)
+    pairs = zip(leaves, carry.frozen, strict=True)
+    return jax.tree.unflatten(structure, [now if then is None else then for now, then in pairs])
 
 
 def _flag_nans(carry: Carry, values: Iterable[tuple[int, Array]]) -> Carry:
@@ -198,7 +259,7 @@ def _observe(
 ) -> tuple[Named, Named]:
     pairs = list(zip(recorders, carry.recorded, strict=True))
     curves = flows | _merged(recorder.levels(own) for recorder, own in pairs)
-    snapshots = _merged(recorder.snapshots(own) for recorder, own in pairs)
+    snapshots = _merged(recorder.snapshots(own, _last_state(carry)) for recorder, own in pairs)
     return curves, snapshots | {name: curves[name] for name in setting.per_run}
 
 

@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -22,7 +23,10 @@ def test_a_uniform_split_has_the_textbook_power():
         "critical_value": 1.96,
         "reward_given_up": 785 * 0.05,
         "best_arm_chosen": stats.norm.cdf(0.1 / np.sqrt(4 * 0.2475 / 785)),
-        **{f"{name}_coverage[1]": 0.95 for name in ("sample_mean", "ipw_mean", "aw_mean")},
+        **{
+            f"{name}_coverage[1]": 0.95
+            for name in ("sample_mean", "ipw_mean", "aw_mean", "two_point_mean")
+        },
     }
     rows = table.loc[list(expected)]
     assert_agrees(rows.value, rows.se, list(expected.values()))
@@ -57,7 +61,13 @@ def test_estimates_match_plain_numpy_on_a_trace():
     before = (paid.cumsum(0) - paid) / np.maximum(pulled.cumsum(0) - pulled, 1)
     score, h = before + pulled * (paid - before) / p, np.sqrt(p)
     weighted = np.average(score, 0, h)
+    t = np.arange(1, 81)[:, None]
+    share = p / (81 - t) + (1 - p) * t**-0.7 / (t**-0.7 + (80**0.3 - t**0.3) / 0.3)
+    h_two = np.sqrt(p * share * np.cumprod(np.r_[np.ones((1, 3)), 1 - share[:-1]], 0))
+    two_point = np.average(score, 0, h_two)
     expected = {
+        "two_point_mean": two_point,
+        "two_point_mean_se": np.sqrt(np.sum((h_two * (score - two_point)) ** 2, 0)) / h_two.sum(0),
         "sample_mean": paid.sum(0) / pulled.sum(0),
         "sample_mean_se": [stats.sem(paid[pulled[:, a], a]) for a in range(3)],
         "ipw_mean": (paid / p).mean(0),
@@ -161,7 +171,7 @@ def test_a_contrasts_error_includes_the_covariance():
 
 
 def test_contrasts_match_plain_numpy_on_a_trace():
-    keep = Contrasts("aw_mean", 1)
+    keep = Contrasts(jb.AdaptivelyWeighted(None, control=1), 1)
     result = jb.simulate(
         agents.Softmax(2), envs.Gaussian([5, 6, 7]), runs=1, steps=80, keep=keep, trace=[0]
     ).squeeze()
@@ -201,3 +211,29 @@ def test_a_stop_takes_two_valued_data_as_binary_in_any_units():
     )
     np.testing.assert_array_equal(*result.stopped_at[0])
     assert result.pulls.min() == 1
+
+
+class Plain(jb.Recorder):
+    """The sample mean of rewards of 0 or 1, as a user would write it."""
+
+    def init(self, arms, horizon):
+        return jnp.zeros(arms), jnp.zeros(arms)
+
+    def update(self, record, state, step):
+        return record[0].at[step.arm].add(1), record[1].at[step.arm].add(step.reward)
+
+    def final(self, record, state):
+        mean = record[1] / record[0]
+        return {"mine": mean, "mine_se": jnp.sqrt(mean * (1 - mean) / (record[0] - 1))}
+
+
+def test_a_users_estimator():
+    options = {"runs": 100, "steps": 50}
+    mine, usual = (
+        jb.operating_characteristics(Uniform(), SPLIT, estimator=estimator, **options).loc[
+            "Uniform()"
+        ]
+        for estimator in (Plain(), "sample_mean")
+    )
+    np.testing.assert_allclose(mine.loc[usual.index], usual, atol=1e-9)
+    np.testing.assert_allclose(mine.loc["mine_bias[1]"], usual.loc["sample_mean_bias[1]"])
