@@ -1,6 +1,7 @@
 """One agent in one environment."""
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ class Job(NamedTuple):
     plan: Plan
     record_at: np.ndarray
     seed: int
+    levels: tuple[float, ...] = ()  # of the quantiles over runs
     first_checked_run: int = 0  # earlier ones only fill a block, so their faults do not count
 
 
@@ -28,6 +30,13 @@ class Cell:
     job: Job
     compiled: Compiled
     numbers: list[np.ndarray]
+
+    @property
+    def spread(self) -> np.ndarray:
+        """Which columns of the snapshots are kept only for their quantiles."""
+        run = self.compiled.run
+        marks = [bool(self.job.levels) and name in run.setting.per_run for name in run.snapshots]
+        return np.repeat(marks, [math.prod(x.shape) for x in run.snapshots.values()]).astype(bool)
 
     def executable(self, device: Any) -> Executable:
         return self.compiled.executable(self.job.plan, self.numbers, device)

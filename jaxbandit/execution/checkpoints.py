@@ -1,4 +1,8 @@
-"""A folder of finished and paused tasks, each named by everything that decides its numbers."""
+"""A folder of work done, named by everything that decides its numbers.
+
+While a cell runs, each of its tasks has a file. Once it is finished, one file takes their place.
+It also holds the sums over the whole tasks alone, from which a study with more runs goes on.
+"""
 
 import collections
 import contextlib
@@ -18,9 +22,7 @@ from jaxbandit.core.files import user_path, write_whole
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.execution.task import Paused
-from jaxbandit.loop.tally import Tally
-
-_NAME = re.compile(r"([0-9a-f]{32}-\d+)-(\d+)\.tally")
+from jaxbandit.loop.tally import Finished, Tally
 
 
 @functools.cache
@@ -33,13 +35,23 @@ def _checksum(name: str, data: bytes) -> bytes:
     return zlib.crc32(data, zlib.crc32(name.encode())).to_bytes(4, "little")
 
 
-def _shapes(cell: Cell, runs: int) -> list[tuple[int, ...]]:
+def _packed(*arrays: np.ndarray) -> bytes:
+    return b"".join(array.astype("<f8", copy=False).tobytes() for array in arrays)
+
+
+def _unpacked(data: bytes, shapes: list[tuple[int, ...]]) -> list[np.ndarray] | None:
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    if len(data) != 8 * ends[-1]:
+        return None
+    return list(map(np.reshape, np.split(np.frombuffer(data, "<f8"), ends[:-1]), shapes))
+
+
+def _shapes(cell: Cell, runs: int, finished: bool = False) -> list[tuple[int, ...]]:
     records, run = cell.job.plan.records, cell.compiled.run
-    return [
-        (records, 3, run.curves.size),
-        (runs, run.totals.size),
-        (runs, records, run.snapshots.size),
-    ]
+    spread = cell.spread.sum() if finished else 0
+    tally = [(records, 3, run.curves.size), (runs, run.totals.size)]
+    tally.append((runs, records, run.snapshots.size - spread))
+    return tally + [(len(cell.job.levels), records, spread)] * finished
 
 
 class Store:
@@ -52,80 +64,91 @@ class Store:
         self.folder.mkdir(parents=True, exist_ok=True)
         if not os.access(self.folder, os.W_OK):
             raise ValueError(f"The store folder {self.folder} cannot be written to.")
-        self._stored_runs = collections.defaultdict(set)
-        self._names = set(os.listdir(self.folder))
-        for match in filter(None, map(_NAME.fullmatch, self._names)):
-            self._stored_runs[match[1]].add(int(match[2]))
+        self._files = collections.defaultdict(set)  # by key; as opened, and as written since
+        for name in os.listdir(self.folder):
+            self._files[name[:32]].add(name[33:])
         self._keys: dict[Cell, str] = {}
         self._warned = False
 
-    def _stem(self, cell: Cell, runs: range) -> str:
+    def _key(self, cell: Cell) -> str:
         if cell not in self._keys:
             job = cell.job
             where = _engine_digest(), jax.__version__, local_devices()[0].device_kind
-            digest = hashlib.sha256(
-                repr((where, cell.compiled.run.fingerprint, job.plan, job.seed)).encode()
-            )
+            what = cell.compiled.fingerprint, job.plan, job.seed, job.levels
+            digest = hashlib.sha256(repr((where, what)).encode())
             for array in (job.record_at, *cell.numbers):
-                digest.update(array.tobytes())
+                digest.update(np.ascontiguousarray(array).data)
             self._keys[cell] = digest.hexdigest()[:32]
-        return f"{self._keys[cell]}-{runs.start}"
+        return self._keys[cell]
 
-    def lists(self, cell: Cell, runs: range) -> bool:
-        """Whether the folder had a file for each task when it was opened."""
-        tasks = cell.job.plan.tasks(runs)
-        return all(len(part) in self._stored_runs.get(self._stem(cell, part), ()) for part in tasks)
+    def has_finished(self, cell: Cell, runs: range) -> bool:
+        return f"{len(runs)}.done" in self._files[self._key(cell)]
 
-    def load(self, cell: Cell, runs: range) -> Tally | None:
-        """The tally of these runs, or else of as many of their first blocks as there are."""
-        stem, plan = self._stem(cell, runs), cell.job.plan
-        fewer = [
-            n for n in self._stored_runs.get(stem, ()) if n < len(runs) and n % plan.width == 0
-        ]
-        for count in (len(runs), *sorted(fewer, reverse=True)):
-            data = self._read(f"{stem}-{count}.tally")
-            shapes = _shapes(cell, count)
-            ends = np.cumsum([math.prod(shape) for shape in shapes])
-            if len(data) == 8 * ends[-1]:
-                parts = np.split(np.frombuffer(data, "<f8"), ends[:-1])
-                return Tally(*map(np.reshape, parts, shapes))
+    def load_start(self, cell: Cell, runs: range) -> Finished | Tally | None:
+        """All these runs, or else as many of their first whole tasks as another study had."""
+        names = (re.fullmatch(r"(\d+)\.done", name) for name in self._files[self._key(cell)])
+        counts = (int(match[1]) for match in names if match)
+        for count in sorted(counts, key=lambda count: (count != len(runs), -count)):
+            whole = count - count % cell.job.plan.task_size
+            if count != len(runs) and (cell.job.levels or not 0 < whole < len(runs)):
+                continue
+            shapes = _shapes(cell, count, finished=True)
+            shapes += shapes[:1] * (0 < whole < count)
+            if found := _unpacked(self._read(cell, f"{count}.done"), shapes):
+                sums, totals, snapshots, quantiles, *of_whole = found
+                if count == len(runs):
+                    return Finished(Tally(sums, totals, snapshots), quantiles)
+                return Tally(of_whole[0] if of_whole else sums, totals[:whole], snapshots[:whole])
         return None
 
-    def save(self, cell: Cell, runs: range, tally: Tally) -> None:
-        name = f"{self._stem(cell, runs)}-{len(runs)}.tally"
-        data = b"".join(array.astype("<f8", copy=False).tobytes() for array in tally)
-        self._write(name, data)
+    def save_finished(self, cell: Cell, finished: Finished, of_whole: list[np.ndarray]) -> None:
+        """`of_whole` has the sums over the whole tasks, if a smaller one came after them."""
+        runs = finished.tally.runs
+        if self._write(
+            cell, f"{runs}.done", _packed(*finished.tally, finished.quantiles, *of_whole)
+        ):
+            for part in cell.job.plan.tasks(range(runs)):
+                self._remove(cell, f"{part.start}-{len(part)}.tally")
 
-    def _paused_name(self, cell: Cell, runs: range) -> str:
-        return f"{self._stem(cell, runs)}-{len(runs)}.paused"
-
-    def load_paused(self, cell: Cell, runs: range) -> Paused | None:
-        name = self._paused_name(cell, runs)
-        data = self._read(name) if name in self._names else b""
+    def load(self, cell: Cell, runs: range) -> Tally | Paused | None:
+        """One task."""
+        stem = f"{runs.start}-{len(runs)}"
+        if found := _unpacked(self._read(cell, f"{stem}.tally"), _shapes(cell, len(runs))):
+            return Tally(*found)
+        data = self._read(cell, f"{stem}.paused")
         return Paused(data[8:], int.from_bytes(data[:8], "little")) if data else None
 
-    def save_paused(self, cell: Cell, runs: range, paused: Paused | None) -> None:
-        """None removes what was kept."""
-        if paused:
-            self._write(
-                self._paused_name(cell, runs), paused.steps.to_bytes(8, "little") + paused.loop
-            )
-        else:
-            with contextlib.suppress(OSError):
-                (self.folder / self._paused_name(cell, runs)).unlink()
+    def save(self, cell: Cell, runs: range, state: Tally | Paused | None) -> None:
+        stem = f"{runs.start}-{len(runs)}"
+        if isinstance(state, Paused):
+            self._write(cell, f"{stem}.paused", state.steps.to_bytes(8, "little") + state.loop)
+        elif state and self._write(cell, f"{stem}.tally", _packed(*state)):
+            self._remove(cell, f"{stem}.paused")
 
-    def _read(self, name: str) -> bytes:
+    def _path(self, cell: Cell, name: str) -> Path:
+        return self.folder / f"{self._key(cell)}-{name}"
+
+    def _remove(self, cell: Cell, name: str) -> None:
+        if name in (names := self._files[self._key(cell)]):
+            names.remove(name)
+            with contextlib.suppress(OSError):
+                self._path(cell, name).unlink()
+
+    def _read(self, cell: Cell, name: str) -> bytes:
         """Nothing, if the file is missing or damaged."""
+        if name not in self._files[self._key(cell)]:
+            return b""
         try:
-            content = (self.folder / name).read_bytes()
+            content = (path := self._path(cell, name)).read_bytes()
         except OSError:
             return b""
         data = content[4:]
-        return data if content[:4] == _checksum(name, data) else b""
+        return data if content[:4] == _checksum(path.name, data) else b""
 
-    def _write(self, name: str, data: bytes) -> None:
+    def _write(self, cell: Cell, name: str, data: bytes) -> bool:
         try:
-            write_whole(self.folder / name, _checksum(name, data), data, durable=False)
+            path = self._path(cell, name)
+            write_whole(path, _checksum(path.name, data), data, durable=False)
         except OSError as error:
             if not self._warned:
                 self._warned = True
@@ -134,6 +157,9 @@ class Store:
                     "an interruption would lose the work from here on.",
                     stacklevel=1,
                 )
+            return False
+        self._files[self._key(cell)].add(name)
+        return True
 
 
 class DryRun(Store):
@@ -142,11 +168,9 @@ class DryRun(Store):
     def __init__(self) -> None:
         pass
 
-    def lists(self, cell: Cell, runs: range) -> bool:
+    def has_finished(self, cell: Cell, runs: range) -> bool:
         return True
 
-    def load(self, cell: Cell, runs: range) -> Tally:
-        return Tally(*map(np.ones, _shapes(cell, len(runs))))
-
-    def load_paused(self, cell: Cell, runs: range) -> None:
-        return None
+    def load_start(self, cell: Cell, runs: range) -> Finished:
+        *tally, quantiles = map(np.ones, _shapes(cell, len(runs), finished=True))
+        return Finished(Tally(*tally), quantiles)

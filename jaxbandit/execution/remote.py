@@ -21,10 +21,11 @@ from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import Compiled, compiled_for
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.execution.progress_bar import Meter
-from jaxbandit.execution.task import Control, Outcome, Work, compute
+from jaxbandit.execution.task import Control, Paused, compute
 from jaxbandit.execution.workers import Ended, Task, Workers
 from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.plan import TASK_STEPS
+from jaxbandit.loop.tally import Tally
 from jaxbandit.vectorize.program import OPAQUE
 
 _FORKS = (
@@ -41,7 +42,7 @@ class Lacking(NamedTuple):
 
 
 class Request(NamedTuple):
-    tasks: list[tuple[bytes, Work]]
+    tasks: list[tuple[bytes, range, Paused | None]]
     digests: frozenset[str]
     arrays: dict[str, np.ndarray]
     checkpoints: bool
@@ -76,7 +77,10 @@ class Remote(Workers):
     def submit(self, batch: list[Task], carrying: frozenset[str] = frozenset()) -> None:
         payloads, needed = zip(*(self.pack(task.cell) for task in batch), strict=True)
         request = Request(
-            list(zip(payloads, (task.work for task in batch), strict=True)),
+            [
+                (payload, task.runs, task.paused)
+                for payload, task in zip(payloads, batch, strict=True)
+            ],
             frozenset().union(*needed),
             {name: self.parcels.arrays[name] for name in carrying},
             batch[0].stored,
@@ -136,7 +140,7 @@ def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> C
     return Cell(job, compiled, numbers)
 
 
-def serve(request: Request) -> list[Outcome] | Lacking:
+def serve(request: Request) -> list[Tally | Paused | None] | Lacking:
     """What an executor's worker runs."""
     if request.client == _PROCESS and os.getpid() != _PROCESS[1]:
         raise RuntimeError(_FORKS)
@@ -149,4 +153,7 @@ def serve(request: Request) -> list[Outcome] | Lacking:
         local_devices()[0],
         Control(lambda _: None, threading.Event(), request.checkpoints),
     )
-    return [compute(unpack(payload), work, device, control) for payload, work in request.tasks]
+    return [
+        compute(unpack(payload), runs, paused, device, control)
+        for payload, runs, paused in request.tasks
+    ]

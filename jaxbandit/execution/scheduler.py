@@ -4,14 +4,16 @@ import collections
 import concurrent.futures as futures
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import cast
+from typing import Any
+
+import numpy as np
 
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.progress_bar import Meter
 from jaxbandit.execution.remote import Remote
 from jaxbandit.execution.workers import Ended, Task, Threads, Workers
-from jaxbandit.loop.tally import Tally
+from jaxbandit.loop.tally import Finished, Merger, Tally
 
 _LAST_WAIT = 20.0  # seconds for running tasks to hand over their progress after Ctrl-C
 
@@ -36,14 +38,16 @@ def running(
     store: Store | None = None,
     executor: futures.Executor | None = None,
     threads: int | None = None,
-) -> Iterator[Iterator[tuple[Cell, Tally]]]:
-    """Start compiling, and give every task's tally, by cell and then by run."""
+) -> Iterator[Iterator[tuple[Cell, Finished]]]:
+    """Start compiling, and give each cell's runs once they are all done, in order."""
     meter = Meter(len(runs) * sum(cell.job.setting.steps for cell in cells), progress)
     workers = Remote(executor, meter) if executor else Threads(threads, meter)
     with contextlib.closing(meter):
         try:
-            workers.prepare(cell for cell in cells if not (store and store.lists(cell, runs)))
-            yield _in_order(cells, runs, workers, store)
+            workers.prepare(
+                cell for cell in cells if not (store and store.has_finished(cell, runs))
+            )
+            yield _merged(_in_order(cells, runs, workers, store), runs, store)
         finally:
             for ended in workers.stop(_LAST_WAIT if store else 0):
                 _take(ended, store)
@@ -56,38 +60,58 @@ def _take(ended: Ended, store: Store | None) -> None:
         for task in batch:
             task.error = outcomes
         return
-    for task, (tallies, paused) in zip(batch, outcomes, strict=True):
-        had_paused = task.paused is not None
-        task.tally, task.paused = tallies[-1] if tallies else task.tally, paused
-        if store:
-            for tally in tallies:
-                store.save(task.cell, task.runs[: tally.runs], tally)
-            if paused or had_paused:
-                store.save_paused(task.cell, task.runs, paused)
+    for task, state in zip(batch, outcomes, strict=True):
+        if store and state is not task.state:
+            store.save(task.cell, task.runs, state)
+        task.state = state
+
+
+def _merged(
+    parts: Iterator[tuple[Cell, Tally | Finished]], runs: range, store: Store | None
+) -> Iterator[tuple[Cell, Finished]]:
+    merger = Merger(len(runs))
+    for cell, part in parts:
+        if isinstance(part, Tally):
+            ends = merger.runs + part.runs == len(runs)
+            is_ragged = merger.runs and part.runs < cell.job.plan.task_size
+            of_whole = [merger.tally.sums.copy()] if store and is_ragged else []
+            merger.add(part)
+            if not ends:
+                continue
+            part = Finished.of(merger.tally, cell.spread, np.array(cell.job.levels))
+            merger = Merger(len(runs))
+            if store:
+                store.save_finished(cell, part, of_whole)
+        yield cell, part
 
 
 def _in_order(
     cells: Sequence[Cell], runs: range, workers: Workers, store: Store | None
-) -> Iterator[tuple[Cell, Tally]]:
-    """Only a few tallies wait in memory at a time."""
+) -> Iterator[tuple[Cell, Tally | Finished]]:
+    """Every task's tally, by cell and then by run. Only a few wait in memory at a time."""
     meter, queue = workers.meter, collections.deque[list[Task]]()
 
     def tasks() -> Iterator[Task]:
         for cell in cells:
-            for part in cell.job.plan.tasks(runs):
-                task = Task(cell, part, store is not None)
-                if store:
-                    task.tally, task.paused = store.load(cell, part), store.load_paused(cell, part)
+            done = 0
+            if store and (kept := store.load_start(cell, runs)):
+                done = (kept.tally if isinstance(kept, Finished) else kept).runs
+                meter.add(done * cell.job.setting.steps)
+                yield Task(cell, runs[:done], True, kept)
+            for part in cell.job.plan.tasks(runs[done:]):
+                task = Task(
+                    cell, part, store is not None, store.load(cell, part) if store else None
+                )
                 meter.add(task.steps_done)
                 yield task
 
     def submit(batch: list[Task]) -> None:
-        if left := [task for task in batch if not (task.is_finished or task.error)]:
+        if left := [task for task in batch if not task.has_ended]:
             workers.submit(left)
 
-    def oldest() -> Iterator[tuple[Cell, Tally]]:
+    def oldest() -> Iterator[tuple[Cell, Any]]:
         for task in queue.popleft():
-            while not (task.is_finished or task.error):
+            while not task.has_ended:
                 for ended in workers.ended(0.1):
                     before = sum(task.steps_done for task in ended[0])
                     _take(ended, store)
@@ -97,7 +121,7 @@ def _in_order(
                 meter.show()
             if task.error:
                 raise task.error
-            yield task.cell, cast(Tally, task.tally)
+            yield task.cell, task.state
 
     for batch in _batches(tasks(), min(workers.batch_steps, meter.total // workers.window)):
         submit(batch)

@@ -29,19 +29,6 @@ class Paused(NamedTuple):
     steps: int  # run-steps done
 
 
-class Work(NamedTuple):
-    """What is left of a task."""
-
-    stages: list[range]  # ever longer ranges of its runs, each of which gets a tally
-    earlier: Tally | None  # of its first runs
-    paused: Paused | None
-
-
-class Outcome(NamedTuple):
-    tallies: list[Tally]  # of the stages that were finished
-    paused: Paused | None
-
-
 class Control(NamedTuple):
     """How a task reports, and when it hands its state back."""
 
@@ -50,19 +37,14 @@ class Control(NamedTuple):
     checkpoints: bool
 
 
-def compute(cell: Cell, work: Work, device: Any, control: Control) -> Outcome:
-    tallies: list[Tally] = []
-    _, earlier, paused = work
+def compute(
+    cell: Cell, runs: range, paused: Paused | None, device: Any, control: Control
+) -> Tally | Paused | None:
+    """Go on with a task. After a cancellation it gives back what it was given."""
+    if control.cancelled.is_set():
+        return paused
     with engine_settings():
-        for runs in work.stages:
-            if control.cancelled.is_set():
-                break
-            ended = _Drive(cell, runs, device, control).go_on(earlier, paused)
-            if isinstance(ended, Paused):
-                return Outcome(tallies, ended)
-            earlier, paused = ended, None
-            tallies.append(ended)
-    return Outcome(tallies, paused)
+        return _Drive(cell, runs, device, control).go_on(paused)
 
 
 class _Drive:
@@ -72,7 +54,7 @@ class _Drive:
         self.numbers = cell.numbers
         self.record_at = np.concatenate([[0], self.job.record_at, [0]]).astype(np.int32)
 
-    def go_on(self, earlier: Tally | None, paused: Paused | None) -> Tally | Paused:
+    def go_on(self, paused: Paused | None) -> Tally | Paused:
         plan, control, started = self.job.plan, self.control, time.monotonic()
 
         def goes_on(steps: int) -> bool:
@@ -82,7 +64,7 @@ class _Drive:
             is_due = waited > least and waited > min(self._bytes / _BYTES_PER_SECOND, most)
             return not (control.cancelled.is_set() or (control.checkpoints and is_due))
 
-        loop = self._advance(self._resumed(earlier, paused), self.job.setting.steps, goes_on)
+        loop = self._advance(self._resumed(paused), self.job.setting.steps, goes_on)
         if self.job.setting.checks and (faulty := self._faulty(loop)):
             self._raise_fault(faulty[0] // plan.width)
         if int(loop.block) * plan.width < len(self.runs):
@@ -95,35 +77,17 @@ class _Drive:
     def _bytes(self) -> int:
         return sum(x.nbytes for x in jax.tree.leaves(self.executable.blank))
 
-    def _resumed(self, earlier: Tally | None, paused: Paused | None) -> LoopState:
-        blank, plan = self.executable.blank, self.job.plan
+    def _resumed(self, paused: Paused | None) -> LoopState:
+        blank = self.executable.blank
         if paused and len(paused.loop) == self._bytes:
             source = io.BytesIO(paused.loop)
             return jax.tree.map(
                 lambda x: np.frombuffer(source.read(x.nbytes), x.dtype).reshape(x.shape), blank
             )
-        if earlier is None:
-            return blank
-        sums, totals, snapshots = map(np.array, (blank.sums, blank.totals, blank.snapshots))
-        loop = self._from_block(done := earlier.runs // plan.width)
-        sums[: plan.records] = earlier.sums
-        for array, kept in (
-            (totals, earlier.totals),
-            (snapshots[:, : plan.records], earlier.snapshots),
-        ):
-            view = self._in_run_order(array)[:done]
-            view[...] = kept.reshape(view.shape)
-        return loop._replace(sums=sums, totals=totals, snapshots=snapshots)
+        return blank
 
     def _from_block(self, block: int) -> LoopState:
         return self.executable.blank._replace(block=np.int32(block))
-
-    def _in_run_order(self, packed: np.ndarray) -> np.ndarray:
-        """A view of (blocks, ..., lanes) whose first three axes count through the runs."""
-        words = packed.reshape(
-            *packed.shape[:-1], philox.WORDS, self.job.plan.width // philox.WORDS
-        )
-        return np.moveaxis(words, (-1, -2), (1, 2))
 
     def _steps_done(self, block: int, t: int) -> int:
         width = self.job.plan.width
@@ -154,9 +118,11 @@ class _Drive:
 
     def _by_run(self, packed: Any) -> np.ndarray:
         """(blocks, ..., lanes) as (runs, ...)."""
-        by_run = self._in_run_order(np.asarray(packed)).copy()
-        plan = self.job.plan
-        return by_run.reshape(plan.blocks * plan.width, *by_run.shape[3:])[: len(self.runs)]
+        array, plan = np.asarray(packed), self.job.plan
+        inner = array.shape[1:-1]
+        words = array.reshape(plan.blocks, *inner, philox.WORDS, plan.width // philox.WORDS)
+        ordered = np.moveaxis(words, (-1, -2), (1, 2)).copy()
+        return ordered.reshape(plan.blocks * plan.width, *inner)[: len(self.runs)]
 
     def _faulty(self, loop: LoopState) -> list[int]:
         totals = self.run.totals.unpack(self._by_run(loop.totals))

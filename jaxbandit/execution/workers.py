@@ -11,9 +11,9 @@ from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.compiling import Executable
 from jaxbandit.execution.machine import cores, local_devices
 from jaxbandit.execution.progress_bar import Meter
-from jaxbandit.execution.task import Control, Outcome, Paused, Work, compute
+from jaxbandit.execution.task import Control, Paused, compute
 from jaxbandit.loop.plan import TASK_STEPS
-from jaxbandit.loop.tally import Tally
+from jaxbandit.loop.tally import Finished, Tally
 
 
 @dataclasses.dataclass(eq=False)
@@ -21,30 +21,25 @@ class Task:
     cell: Cell
     runs: range
     stored: bool
-    tally: Tally | None = None  # of its first runs, or of all
-    paused: Paused | None = None
+    state: Finished | Tally | Paused | None = None
     error: BaseException | None = None
 
     @property
+    def paused(self) -> Paused | None:
+        return self.state if isinstance(self.state, Paused) else None
+
+    @property
+    def has_ended(self) -> bool:
+        return isinstance(self.state, Tally | Finished) or self.error is not None
+
+    @property
     def steps_done(self) -> int:
-        whole = self.tally.runs * self.cell.job.setting.steps if self.tally else 0
-        return max(whole, self.paused.steps if self.paused else 0)
-
-    @property
-    def is_finished(self) -> bool:
-        return self.tally is not None and self.tally.runs == len(self.runs)
-
-    @property
-    def work(self) -> Work:
-        """A store also gets the whole blocks alone, since a larger study can go on from those."""
-        job, done = self.cell.job, self.steps_done
-        whole = len(self.runs) - len(self.runs) % job.plan.width
-        pauses = self.stored and done < whole * job.setting.steps and whole < len(self.runs)
-        paused = self.paused if self.paused and self.paused.steps == done else None
-        return Work([self.runs[:whole], self.runs] if pauses else [self.runs], self.tally, paused)
+        if isinstance(self.state, Tally | Finished):
+            return len(self.runs) * self.cell.job.setting.steps
+        return self.state.steps if self.state else 0
 
 
-Ended = tuple[list[Task], list[Outcome] | BaseException]
+Ended = tuple[list[Task], list[Tally | Paused | None] | BaseException]
 
 
 class Workers(abc.ABC):
@@ -110,7 +105,7 @@ class Threads(Workers):
         self.submitted += 1
         control = Control(self.meter.add, self.cancelled, batch[0].stored)
         future = self.pool.submit(
-            lambda: [compute(task.cell, task.work, device, control) for task in batch]
+            lambda: [compute(task.cell, task.runs, task.paused, device, control) for task in batch]
         )
         self.pending[future] = batch
 

@@ -167,9 +167,9 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
         from matplotlib.figure import Figure
 
         used, compute = set(), workers.compute
-        def spy(cell, work, device, control):
+        def spy(cell, runs, paused, device, control):
             used.add(device)
-            return compute(cell, work, device, control)
+            return compute(cell, runs, paused, device, control)
         workers.compute = spy
 
         study = jb.agents.UCB(), jb.envs.Gaussian([1e6, 1e6 + 1])

@@ -22,9 +22,9 @@ def computed(monkeypatch):
     """The number of runs that each task has had to compute."""
     counts, compute = [], workers.compute
 
-    def spy(cell, work, *rest):
-        counts.append(len(work.stages[-1]) - (work.earlier.runs if work.earlier else 0))
-        return compute(cell, work, *rest)
+    def spy(cell, runs, *rest):
+        counts.append(len(runs))
+        return compute(cell, runs, *rest)
 
     monkeypatch.setattr(workers, "compute", spy)
     return counts
@@ -38,9 +38,9 @@ def test_only_new_work_is_done(tmp_path, computed):
         xr.testing.assert_identical(result, jb.simulate(contenders, TESTBED, runs=runs, steps=1000))
         return count
 
-    assert new_runs([agents.UCB()], 650) == 650
-    assert new_runs([agents.UCB()], 650) == 0
-    assert new_runs([agents.UCB()], 3000) <= 3000 - 640  # only the ragged last block is redone
+    assert new_runs([agents.UCB()], 1040) == 1040
+    assert new_runs([agents.UCB()], 1040) == 0
+    assert new_runs([agents.UCB()], 3000) == 3000 - 1024  # only the ragged last task is redone
     assert new_runs([agents.UCB(1), agents.UCB()], 3000) == 3000
 
 
@@ -70,16 +70,14 @@ def test_nothing_that_changed_is_answered_from_old_work(tmp_path, computed, monk
 
 
 def test_damaged_files_are_computed_again(tmp_path, computed):
-    sizes = {"runs": 3072, "steps": 1000}  # three whole tasks
-    expected = jb.simulate(agents.UCB(), TESTBED, store=tmp_path, **sizes)
+    sizes, three = {"runs": 1024, "steps": 1000}, jb.grid(agents.UCB, c=[1, 2, 3])  # a task each
+    expected = jb.simulate(three, TESTBED, store=tmp_path, **sizes)
     cut, flipped, emptied, *_ = sorted(tmp_path.iterdir())
     cut.write_bytes(cut.read_bytes()[:-8])
     flipped.write_bytes(flipped.read_bytes()[:99] + b"wrong" + flipped.read_bytes()[104:])
     emptied.write_bytes(b"")
     computed.clear()
-    xr.testing.assert_identical(
-        jb.simulate(agents.UCB(), TESTBED, store=tmp_path, **sizes), expected
-    )
+    xr.testing.assert_identical(jb.simulate(three, TESTBED, store=tmp_path, **sizes), expected)
     assert len(computed) == 3
 
 
@@ -115,7 +113,7 @@ def test_two_processes_killed_midway_lose_nothing(tmp_path, computed):
 def test_a_long_task_is_kept_in_passing_and_on_ctrl_c(tmp_path, monkeypatch, remote):
     study, sizes = (agents.UCB(), TESTBED), {"runs": 44, "steps": 300_000}
     monkeypatch.setattr(task, "_CALL_SECONDS", 0.002)
-    expected, saved, save = jb.simulate(*study, **sizes), [], Store.save_paused
+    expected, saved, save = jb.simulate(*study, **sizes), [], Store.save
 
     def interrupt(store, cell, runs, paused):
         save(store, cell, runs, paused)
@@ -124,14 +122,14 @@ def test_a_long_task_is_kept_in_passing_and_on_ctrl_c(tmp_path, monkeypatch, rem
             raise KeyboardInterrupt
 
     monkeypatch.setattr(task, "_PAUSE_SECONDS", (0, 0))
-    monkeypatch.setattr(Store, "save_paused", interrupt)
+    monkeypatch.setattr(Store, "save", interrupt)
     with ThreadPoolExecutor(2) as pool, pytest.raises(KeyboardInterrupt):
         jb.simulate(*study, **sizes, store=tmp_path, executor=pool if remote else None)
     assert list(tmp_path.glob("*.paused")) and not list(tmp_path.glob("*.tally"))
 
     begun, compute = [], workers.compute
-    monkeypatch.setattr(Store, "save_paused", save)
-    monkeypatch.setattr(workers, "compute", lambda *a: begun.append(a[1].paused) or compute(*a))
+    monkeypatch.setattr(Store, "save", save)
+    monkeypatch.setattr(workers, "compute", lambda *a: begun.append(a[2]) or compute(*a))
     xr.testing.assert_identical(jb.simulate(*study, **sizes, store=tmp_path), expected)
     assert any(begun) and not list(tmp_path.glob("*.paused"))
 
@@ -145,3 +143,14 @@ def test_ctrl_c_keeps_what_the_running_tasks_have_done(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         jb.simulate(Always(), envs.Bernoulli([0.4, 0.5]), runs=1, steps=10**9, store=tmp_path)
     assert [path.suffix for path in tmp_path.iterdir()] == [".paused"]
+
+
+@pytest.mark.parametrize("options", [{}, {"quantiles": [0.1, 0.9]}, {"steps": [100, 1000]}])
+def test_a_finished_store_is_small_and_answers_alone(tmp_path, computed, options):
+    options = {"runs": 9000, "steps": 1000, "store": tmp_path} | options
+    result = jb.simulate(agents.UCB(), TESTBED, **options)
+    assert sum(path.stat().st_size for path in tmp_path.iterdir()) < 3 * result.nbytes
+    assert len(list(tmp_path.iterdir())) <= 2
+    computed.clear()
+    xr.testing.assert_identical(jb.simulate(agents.UCB(), TESTBED, **options), result)
+    assert not computed
