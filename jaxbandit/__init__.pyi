@@ -4,7 +4,6 @@ from . import plot as plot
 from . import sampling as sampling
 from . import support as support
 from . import testing as testing
-from .agents.schedule import Schedule as Schedule
 from .agents.stopping import PosteriorStop as PosteriorStop
 from .api.grid import grid as grid
 from .api.power import operating_characteristics as operating_characteristics
@@ -17,13 +16,18 @@ from .core.agent import Agent as Agent
 from .core.agent import Pull as Pull
 from .core.environment import Environment as Environment
 from .core.interaction import Step as Step
+from .core.recorder import Recorder as Recorder
 from .core.rollout import rollout as rollout
+from .core.schedule import Schedule as Schedule
 from .core.stop_rule import StopRule as StopRule
+from .loop.estimates import AdaptivelyWeighted as AdaptivelyWeighted
 from .loop.faults import SimulationError as SimulationError
 from .loop.metrics import averaged as averaged
+from .results.combining import combine as combine
 from .results.export import export as export
 from .results.netcdf import load as load
 from .results.netcdf import save as save
+from .results.paper_table import table as table
 from .results.tables import compare as compare
 from .results.tables import summary as summary
 from .support import Support as Support

@@ -64,15 +64,35 @@ def _run_study(path: Path, out: Path, resume: bool, **options: Any) -> None:
     out.mkdir(parents=True, exist_ok=True)
     result = study.simulate(store=out / "work" if resume else None, **options)
     _print_table(summary(result))
-    print("Wrote", *study.write(result, out, path.stem), sep="\n  ")
+    name = path.stem + (f"-{options['seed']}" if "seed" in options else "")
+    print("Wrote", *study.write(result, out, name), sep="\n  ")
 
 
 @app.command()
 def run(
-    study: Annotated[Path, typer.Argument(help="A study file.")], out: Out = Path("results")
+    study: Annotated[Path, typer.Argument(help="A study file.")],
+    out: Out = Path("results"),
+    seed: Annotated[
+        int | None, typer.Option(help="Use this seed, and add it to the names.")
+    ] = None,
 ) -> None:
     """Run a study file, and write its result, summary and plots. Run it again to resume."""
-    _run_study(study, out, resume=True)
+    _run_study(study, out, resume=True, **({} if seed is None else {"seed": seed}))
+
+
+@app.command("combine")
+def combine_(
+    files: Annotated[list[Path], typer.Argument(help="Saved results.")],
+    out: Annotated[Path, typer.Option(help="The file to write.")] = Path("combined.nc"),
+) -> None:
+    """Join saved results into one, pooling the runs of different seeds."""
+    from jaxbandit.results.combining import combine
+    from jaxbandit.results.netcdf import load, save
+    from jaxbandit.results.tables import summary
+
+    save(result := combine(list(map(load, files))), out)
+    _print_table(summary(result))
+    print(f"Wrote\n  {out}")
 
 
 @app.command()

@@ -120,6 +120,16 @@ def test_nested_grids_schedules_and_lists_of_means(tmp_path):
     assert study.options["stop"] == jb.PosteriorStop(0.9)
 
 
+def test_an_array_of_jobs_over_horizons_is_combined(command, tmp_path):
+    plots = '[[plots]]\ntype = "curves"\n[[plots]]\ntype = "distribution"\nhorizon = 20\n'
+    (tmp_path / "s.toml").write_text(STUDY.replace("= 20", "= [10, 20]") + plots, encoding="utf-8")
+    for seed in "12":
+        command("run", "s.toml", "--seed", seed)
+    assert "runs: 200" in command("combine", "results/s-1.nc", "results/s-2.nc", "--out", "all.nc")
+    assert jb.load("all.nc").regret.shape == (3, 1, 2)
+    assert "seed of its own" in command("combine", "all.nc", "results/s-2.nc")
+
+
 def test_the_version_names_jax_and_the_device(command):
     assert f"jax {jax.__version__}\n" in command("--version") and "Device: " in command("--version")
 

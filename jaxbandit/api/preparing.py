@@ -46,7 +46,13 @@ class Preparer:
         return precision_for(agent, stop, self._scales[id(env), steps][0], steps, self.forced)
 
     def cell(
-        self, name: str, parts: Participants, setting: Setting, runs: int, record_at: np.ndarray
+        self,
+        name: str,
+        parts: Participants,
+        setting: Setting,
+        runs: int,
+        record_at: np.ndarray,
+        levels: tuple[float, ...] = (),
     ) -> Cell:
         numbers, static = parts.split(setting.precision, self._arrays)
         if (found := self._known.get((static, setting, runs))) is None:
@@ -58,4 +64,6 @@ class Preparer:
             size = 3 * plan.width * compiled.run.carry_bytes
             require_memory(size, f"The state of {name}", "Use fewer arms, or a shorter window.")
             found = self._known[static, setting, runs] = compiled, plan
-        return Cell(Job(name, parts, setting, found[1], record_at, self.seed), found[0], numbers)
+        return Cell(
+            Job(name, parts, setting, found[1], record_at, self.seed, levels), found[0], numbers
+        )

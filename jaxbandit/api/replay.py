@@ -15,6 +15,7 @@ from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Interaction
 from jaxbandit.core.pairing import require_runnable, require_suited
+from jaxbandit.core.schedule import tabulated
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import named_leaves
@@ -45,7 +46,7 @@ def _arm_axes(interaction: Interaction) -> dict[str, list[int]]:
 
 
 def replay(
-    agent: Agent,
+    agent: Agent | arguments.Maker,
     env: Environment,
     *,
     run: int = 0,
@@ -65,7 +66,10 @@ def replay(
     envs = arguments.labelled_envs([env])
     run, seed = whole_number("run", run, 0, arguments.MOST_RUNS), arguments.check_seed(seed)
     steps = whole_number("steps", steps, 1, arguments.MOST_RECORDS)
+    env = tabulated(env, steps)
     require_runnable(env, steps)
+    agent = arguments.agent_for(next(iter(agents)), agent, env, steps)
+    agents = {repr(agent): agent}
     require_suited(agent, env, steps)
     parts = Participants(agent, env, (), stop.watching(agent, env) if stop else None)
     preparer = Preparer(seed, dtype)

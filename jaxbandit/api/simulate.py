@@ -1,5 +1,6 @@
 """`simulate`: every agent in every environment."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
@@ -7,15 +8,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxbandit.api import arguments
+from jaxbandit.api.arguments import Agents, Environments
 from jaxbandit.api.preparing import Preparer
-from jaxbandit.api.recording import Recording, quantile_levels
+from jaxbandit.api.recording import Recording, listed, quantile_levels
 from jaxbandit.api.traces import trace_variables, traced_runs
-from jaxbandit.core.agent import Agent
-from jaxbandit.core.checks import MOST_STEPS, whole_number
+from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.fields import Numbers
 from jaxbandit.core.files import PathLike
 from jaxbandit.core.pairing import require_runnable, require_suited
+from jaxbandit.core.recorder import Recorder
+from jaxbandit.core.schedule import tabulated
 from jaxbandit.core.stop_rule import StopRule
+from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.remote import require_usable
@@ -27,19 +32,16 @@ from jaxbandit.results import collect
 if TYPE_CHECKING:
     import xarray as xr
 
-Agents = Agent | Sequence[Agent] | Mapping[str, Agent]
-Environments = Environment | Sequence[Environment] | Mapping[str, Environment]
-
 
 def simulate(
     agents: Agents,
     envs: Environments,
     *,
     runs: int,
-    steps: int,
+    steps: int | Numbers,
     seed: int = 0,
-    record_at: int | Sequence[int] | None = None,
-    keep: str | Sequence[str] = (),
+    record_at: int | str | Numbers | None = None,
+    keep: str | Recorder | Sequence[str | Recorder] = (),
     metrics: Mapping[str, Callable[..., Any]] | None = None,
     quantiles: Sequence[float] | None = None,
     trace: Sequence[int] = (),
@@ -55,12 +57,15 @@ def simulate(
     """Run every agent in every environment, and return curves and per-run totals.
 
     Args:
-        agents, envs: one object, a list, or a dict from label to object.
-        runs, steps: how many independent runs, and the length of each.
+        agents, envs: one object, a list, or a dict from label to object. In place of an
+            agent, a function `f(env, steps)` makes one for each problem.
+        runs, steps: how many independent runs, and the length of each. A list of lengths
+            gives a `horizon` dimension with each one's final values, in place of curves.
         seed: from 0 to 2⁶⁴ - 1. Run r meets the same means and noise under every agent.
-        record_at: how many steps to record, or which. By default all up to 10,000, else 1,000.
-        keep: any of "arms", "estimates", "hindsight_regret", "probabilities",
-            "realised_regret" and "recommendation".
+        record_at: how many steps to record, which, or "log". By default all up to 10,000, and
+            otherwise 1,000.
+        keep: your own recorders, and any of "arms", "estimates", "hindsight_regret", "means",
+            "probabilities", "realised_regret" and "recommendation".
         metrics: functions `f(state, step)` by name, read at each recorded step.
         quantiles: levels, such as [0.1, 0.9], of reward and regret over runs.
         trace: runs to keep step by step.
@@ -81,58 +86,100 @@ def simulate(
     named_agents = arguments.labelled_agents(agents)
     named_envs = arguments.labelled_envs(envs)
     runs = whole_number("runs", runs, 1, arguments.MOST_RUNS)
-    steps = whole_number("steps", steps, 1, MOST_STEPS)
-    seed, recorded = arguments.check_seed(seed), arguments.recorded_steps(record_at, steps)
-    recording, levels = Recording(keep, metrics), quantile_levels(quantiles)
-    traced = traced_runs(trace, runs)
+    horizons, seed = arguments.horizons(steps), arguments.check_seed(seed)
+    recording, levels, traced = (
+        Recording(keep, metrics),
+        quantile_levels(quantiles),
+        traced_runs(trace, runs),
+    )
+    if by_horizon := np.ndim(steps) > 0:  # type: ignore[arg-type]
+        if record_at is not None or traced:
+            raise ValueError(
+                "A list of steps keeps final values only. Leave out record_at and trace."
+            )
+        record_at = 1
+    recorded = {horizon: arguments.recorded_steps(record_at, horizon) for horizon in horizons}
     threads = None if threads is None else whole_number("threads", threads, 1)
     if not isinstance(stop, StopRule | None):
         raise TypeError(f"stop must be a rule such as jb.PosteriorStop(), got {stop!r}.")
     if executor is not None:
         require_usable(executor)
-    pairs = len(named_agents) * len(named_envs)
-    require_memory(8 * pairs * (6 * len(recorded) + 2 * runs), "The result", collect.LESS)
-    for env in named_envs.values():
-        require_runnable(env, steps)
-    pairings = []
-    for agent_name, agent in named_agents.items():
-        for env_name, env in named_envs.items():
-            require_suited(agent, env, steps)
-            watcher = stop.watching(agent, env) if stop else None
-            kept = recording.kept(agent, env, steps)
-            pairings.append(
-                (f"{agent_name} in {env_name}", Participants(agent, env, kept, watcher))
-            )
+    least = sum(6 * len(at) + 2 * runs for at in recorded.values())
+    require_memory(8 * len(named_agents) * len(named_envs) * least, "The result", collect.LESS)
+    pairings = {n: _pairings(named_agents, named_envs, n, recording, stop) for n in horizons}
     preparer = Preparer(seed, dtype, rewrite=not plain_vmap)
     keeper = store if isinstance(store, Store | None) else Store(store)
 
-    cells, per_run = [], ("regret", "reward") if levels.size else ()
-    for name, parts in pairings:
-        precision = preparer.precision(parts.agent, parts.env, parts.stop, steps)
+    def cell(name: str, parts: Participants, horizon: int) -> Cell:
+        precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         parts = parts._replace(recorders=parts.recorders + recording.measured(precision.agent))
-        setting = Setting(steps, precision, len(recorded) == steps, checks, per_run)
-        cells.append(preparer.cell(name, parts, setting, runs, recorded))
-    collector = collect.Collector(cells, runs, levels)
-    traces = trace_variables(preparer, cells, len(named_agents), traced, progress)
-    with running(cells, range(runs), progress, keeper, executor, threads) as tallies:
-        from jaxbandit.results import labels  # here, so that xarray loads while programs compile
+        dense, per_run = len(recorded[horizon]) == horizon, ("regret", "reward") if levels else ()
+        setting = Setting(horizon, precision, dense, checks, per_run)
+        return preparer.cell(name, parts, setting, runs, recorded[horizon], levels)
 
-        for cell, tally in tallies:
-            collector.add(cell, tally)
+    cells = {n: [cell(*pairing, n) for pairing in pairings[n]] for n in horizons}
+    collectors = {n: collect.Collector(cells[n], runs) for n in horizons}
+    size = sum(part.size for part in collectors.values()) * (1 + by_horizon)
+    require_memory(size + collectors[horizons[-1]].spare, "The result", collect.LESS)
+    traces = trace_variables(preparer, cells[horizons[0]], len(named_agents), traced, progress)
+    everything = list(itertools.chain(*cells.values()))
+    with running(everything, range(runs), progress, keeper, executor, threads) as finished:
+        from jaxbandit.results import combining, labels  # xarray loads while the programs compile
 
-    indices = {"step": recorded, "run": np.arange(runs)}
-    return labels.study(
-        collector.variables(len(named_agents), recording.averaged) | traces,
-        indices | ({"quantile": levels} if levels.size else {}),
-        named_agents,
-        named_envs,
-        [cell.job.setting.precision for cell in cells],
-        seed=seed,
-        runs=runs,
-        steps=steps,
-        keep=keep,
-        metrics=list(metrics or ()),
-        stop=stop,
-        checks=checks,
-        plain_vmap=plain_vmap,
+        for done, tally in finished:
+            collectors[done.job.setting.steps].add(done, tally)
+
+    studies = [
+        labels.study(
+            collectors[n].variables(len(named_agents), recording.averaged) | traces,
+            named_agents,
+            named_envs,
+            cells[n],
+            runs,
+            stop,
+        )
+        for n in horizons
+    ]
+    result = (
+        combining.combine(map(combining.final_values, studies)).drop_attrs(deep=False)
+        if by_horizon
+        else studies[0]
     )
+    precision = ", ".join(sorted(set(result.precision.values.ravel())))
+    return result.assign_attrs(precision=precision).assign_attrs(
+        labels.provenance(
+            labels.made_agents(named_agents, named_envs, cells),
+            named_envs,
+            seed=seed,
+            runs=runs,
+            steps=horizons if by_horizon else horizons[0],
+            keep=keep if isinstance(keep, str) else listed(keep),
+            metrics=list(metrics or ()),
+            stop=stop,
+            checks=checks,
+            plain_vmap=plain_vmap,
+        )
+    )
+
+
+def _pairings(
+    agents: dict[str, Any],
+    envs: dict[str, Environment],
+    steps: int,
+    recording: Recording,
+    stop: StopRule | None,
+) -> list[tuple[str, Participants]]:
+    """Each agent in each environment, checked."""
+    ready = {name: tabulated(env, steps) for name, env in envs.items()}
+    for env in ready.values():
+        require_runnable(env, steps)
+    pairings = []
+    for agent_name, given in agents.items():
+        given = tabulated(given, steps)
+        for env_name, env in ready.items():
+            agent = arguments.agent_for(agent_name, given, env, steps)
+            require_suited(agent, env, steps)
+            watcher = stop.watching(agent, env) if stop else None
+            parts = Participants(agent, env, recording.kept(agent, env, steps), watcher)
+            pairings.append((f"{agent_name} in {env_name}", parts))
+    return pairings

@@ -38,7 +38,7 @@ def steps_of(cell: Cell, run: int, progress: bool | None) -> dict[str, np.ndarra
     """One run's snapshots, up to its stop. Its block starts where the cipher's group does."""
     cell = dataclasses.replace(cell, job=cell.job._replace(first_checked_run=run))
     with running([cell], range(run - run % WORDS, run + 1), progress) as tallies:
-        *_, (_, tally) = tallies
+        ((_, (tally, _)),) = tallies
     traced = cell.compiled.run
     last = int(traced.totals.unpack(tally.totals[-1]).get("stopped_at", traced.setting.steps))
     return traced.snapshots.unpack(tally.snapshots[-1, :last].copy())

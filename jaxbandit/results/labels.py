@@ -10,24 +10,52 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit.core import describe
-from jaxbandit.core.interaction import Precision
+from jaxbandit.core.agent import Agent
+from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.version import FORMAT_VERSION, __version__
 
+MADE_BY = "agent_made_by"  # the function, for an agent that is made for each problem
 
-def _parameter_coordinates(dim: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
-    coordinates = {}
-    for name in dict.fromkeys(name for row in rows for name in row):
-        column = [row.get(name, math.nan) for row in rows]
-        if any(isinstance(value, str) for value in column):
-            texts = [
-                v if isinstance(v, str) else "" if math.isnan(v) else describe.label(v)
-                for v in column
-            ]
-            coordinates[name] = dim, np.array(texts, object)
-        else:
-            coordinates[name] = dim, np.array(column, float)
-    return coordinates
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    return (values != values) | (values == "" if values.dtype == object else False)
+
+
+def as_column(values: Any) -> np.ndarray:
+    """Floats with NaN where absent, or if any is text, all as text with an empty string."""
+    if not any(isinstance(value, str) for value in values):
+        return np.array(values, float)
+    texts = (v if isinstance(v, str) else "" if v != v else describe.label(v) for v in values)
+    return np.array(list(texts), object)
+
+
+def narrowest(values: np.ndarray, exists: np.ndarray, dims: Sequence[str], own: str) -> Any:
+    """A coordinate on the dimension `own`, and on those of the others along which it varies."""
+    kept = list(dims)
+    for dim in (dim for dim in dims if dim != own):
+        axis = kept.index(dim)
+        first = np.take_along_axis(values, exists.argmax(axis, keepdims=True), axis)
+        if np.all((values == first) | (is_missing(values) & is_missing(first)) | ~exists):
+            values, exists = first.squeeze(axis), exists.any(axis)
+            kept.remove(dim)
+    return tuple(kept), values
+
+
+def _parameter_coordinates(dim: str, rows: list[list[dict[str, Any]]]) -> dict[str, Any]:
+    """From the parameters of each agent or environment, or of each agent in each environment."""
+    width = max(map(len, rows))
+    flat = [row for group in rows for row in group * (width // len(group))]
+    exists, dims = np.ones((len(rows), width), bool), (dim, "env" if dim == "agent" else "agent")
+    return {
+        name: narrowest(
+            as_column([row.get(name, math.nan) for row in flat]).reshape(exists.shape),
+            exists,
+            dims,
+            dim,
+        )
+        for name in dict.fromkeys(name for row in flat for name in row)
+    }
 
 
 def _environment_row(env: Any) -> dict[str, Any]:
@@ -57,37 +85,62 @@ def _arm_coordinates(envs: Sequence[Any]) -> dict[str, Any]:
 
 def study(
     variables: dict[str, Any],
-    indices: dict[str, Any],
     agents: dict[str, Any],
     envs: dict[str, Any],
-    precisions: Sequence[Precision],
-    **options: Any,
+    cells: Sequence[Cell],
+    runs: int,
+    stop: Any,
 ) -> xr.Dataset:
-    """What `simulate` returns. `precisions` has one entry for each agent and environment."""
-    pair, shape = ("agent", "env"), (len(agents), len(envs))
+    """The result at one horizon. `cells` go by agent, and then by environment."""
+    pair, shape, job = ("agent", "env"), (len(agents), len(envs)), cells[0].job
     words = np.array(["float32", "float64"], object)
-    of_envs = words[[int(precision.env) for precision in precisions[: len(envs)]]]
-    of_agents = words[[int(precision.agent) for precision in precisions]].reshape(shape)
-    spans = np.diff(indices["step"], prepend=0).astype(np.int32)
+    flags = np.array([cell.job.setting.precision[:2] for cell in cells], int).reshape(*shape, 2)
+    agent_rows = [
+        [describe.parameters(given, "agent")]
+        if isinstance(given, Agent)
+        else [
+            describe.parameters(cell.job.parts.agent, "agent") | {MADE_BY: describe.label(given)}
+            for cell in cells[i * len(envs) : (i + 1) * len(envs)]
+        ]
+        for i, given in enumerate(agents.values())
+    ]
     with_arms = any("arm" in dims for dims, *_ in variables.values())
+    spans = np.diff(job.record_at, prepend=0).astype(np.int32)
     coordinates = {
         "agent": np.array(list(agents), object),
         "env": np.array(list(envs), object),
-        **_parameter_coordinates(
-            "agent", [describe.parameters(a, "agent") for a in agents.values()]
-        ),
-        **_parameter_coordinates("env", [_environment_row(env) for env in envs.values()]),
+        **_parameter_coordinates("agent", agent_rows),
+        **_parameter_coordinates("env", [[_environment_row(env)] for env in envs.values()]),
         **(_arm_coordinates(list(envs.values())) if with_arms else {}),
-        **indices,
-        "precision": ("env", of_envs),
-        "state_precision": (pair, of_agents),
-        "steps": (pair, np.full(shape, options["steps"])),
-        "runs": (pair, np.full(shape, options["runs"])),
-        "seed": (pair, np.full(shape, options["seed"], np.uint64)),
+        "step": job.record_at,
+        "run": np.arange(runs),
+        **({"quantile": np.array(job.levels)} if job.levels else {}),
+        "line_style": ("agent", np.arange(len(agents))),
+        "precision": ("env", words[flags[0, :, 0]]),
+        "state_precision": (pair, words[flags[..., 1]]),
+        **({"stop_rule": (pair, np.full(shape, repr(stop), object))} if stop else {}),
+        "steps": (pair, np.full(shape, job.setting.steps)),
+        "runs": (pair, np.full(shape, runs)),
+        "seed": (pair, np.full(shape, job.seed, np.uint64)),
         "span": ((*pair, "step"), np.tile(spans, (*shape, 1))),
     }
-    precision = {"precision": ", ".join(sorted(set(of_envs)))}
-    return xr.Dataset(variables, coordinates, provenance(agents, envs, **options) | precision)
+    return xr.Dataset(variables, coordinates)
+
+
+def made_agents(
+    agents: dict[str, Any], envs: dict[str, Any], cells: dict[int, list[Cell]]
+) -> dict[str, Any]:
+    """The agents, with each function replaced by what it made, by environment and horizon."""
+
+    def made(i: int) -> dict[str, Any]:
+        return {
+            env: {steps: own[i * len(envs) + j].job.parts.agent for steps, own in cells.items()}
+            for j, env in enumerate(envs)
+        }
+
+    return {
+        name: x if isinstance(x, Agent) else made(i) for i, (name, x) in enumerate(agents.items())
+    }
 
 
 def provenance(agents: dict[str, Any], envs: dict[str, Any], **options: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import functools
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from jaxbandit.core.suggestions import suggestion
@@ -24,6 +25,13 @@ def with_dimensions(result: xr.Dataset) -> xr.Dataset:
         raise TypeError(
             f"Expected a Dataset from jb.simulate or jb.load, got {type(result).__name__}."
         )
+    if "horizon" in result.dims:
+        if result.sizes["horizon"] > 1:
+            raise ValueError(
+                f"The result has {result.sizes['horizon']} horizons. Choose one with "
+                f"result.sel(horizon={result.horizon.values[-1]}), or use plot.curves."
+            )
+        result = result.isel(horizon=0)
     for dim in ("env", "agent"):
         if dim not in result.dims:
             if result[dim].ndim:
@@ -34,6 +42,16 @@ def with_dimensions(result: xr.Dataset) -> xr.Dataset:
     if "step" in result.dims and not result.indexes["step"].is_monotonic_increasing:
         result = result.sortby("step")
     return result.transpose("agent", "env", ...)
+
+
+def more_is_better(variable: str, maximise: bool | None = None) -> bool:
+    return variable in ("reward", "optimal") if maximise is None else maximise
+
+
+def by_horizon(result: xr.Dataset) -> list[xr.Dataset]:
+    if "horizon" not in getattr(result, "dims", ()):
+        return [result]
+    return [result.isel(horizon=i) for i in range(result.sizes["horizon"])]
 
 
 def position(result: xr.Dataset, dim: str, wanted: Any) -> int:
@@ -71,6 +89,8 @@ class Reader:
             np.atleast_1d(result[dim].values) if dim in result.coords else np.zeros(0, int)
             for dim in ("step", "run")
         )
+        if "run_in_job" in result.coords:
+            self.run_numbers = np.atleast_1d(result.run_in_job.values)
         if len(np.unique(self.steps)) < len(self.steps):
             raise ValueError(f"The result has some steps twice. {_JOIN}")
         self.horizon = self._of_pairs("steps")
@@ -120,6 +140,11 @@ class Reader:
     # Runs
 
     @functools.cached_property
+    def seeds(self) -> np.ndarray:
+        """Of each run."""
+        return self._coordinate("seed", "run")
+
+    @functools.cached_property
     def has_run(self) -> np.ndarray:
         """Which runs each pair still has. None of them is there twice."""
         filled = self._filled("run")
@@ -129,21 +154,22 @@ class Reader:
         )
         if not self.run_numbers.size:
             return present
-        seeds, sizes = self._coordinate("seed", "run"), self._coordinate("runs", "run")
-        if "run" not in self.result["seed"].dims:
-            seeds = seeds[:1, :1]
-        repeated = len(np.unique(self.run_numbers)) < len(self.run_numbers)
-        for pair in np.ndindex(seeds.shape[:2]):
-            pairs = pair if seeds.shape == shape else ...
-            for seed in np.unique(seeds[pair][seeds[pair] == seeds[pair]]):
-                own = present[pairs] & (seeds[pair] == seed)
-                numbers = self.run_numbers[own.reshape(-1, shape[-1]).any(0)]
-                too_many = (own.sum(-1) > np.where(own, sizes[pairs], 0).max(-1)).any()
-                if too_many or (repeated and len(np.unique(numbers)) < len(numbers)):
-                    raise ValueError(
-                        f"The result has runs of seed {int(seed)} twice, which would shrink the "
-                        "standard errors. Give each job a seed of its own."
-                    )
+        seeds, sizes = self.seeds, self._coordinate("runs", "run")
+        # Most results need no look at single pairs.
+        shared = "run" in self.result["seed"].dims and self.result["seed"].ndim == 1
+        keys = pd.DataFrame({"seed": seeds[0, 0] if shared else 0, "run": self.run_numbers})
+        repeated = keys.duplicated().any()
+        most = sizes.max(-1, where=present, initial=0)
+        over = present.sum(-1) > most
+        for pair in np.argwhere(over | repeated):
+            own = tuple(pair)
+            keys = pd.DataFrame({"seed": seeds[own], "run": self.run_numbers})[present[own]]
+            counts = keys.seed.value_counts()
+            if keys.duplicated().any() or counts.max() > most[own]:
+                raise ValueError(
+                    f"The result has runs of seed {int(counts.idxmax())} twice, which would shrink "
+                    "the standard errors. Give each job a seed of its own."
+                )
         return present
 
     @functools.cached_property
@@ -153,7 +179,7 @@ class Reader:
     @functools.cached_property
     def has_all_runs(self) -> np.ndarray:
         """Whether the runs are just those that the curves average."""
-        if any("run" in self.result[name].dims for name in ("seed", "runs")):
+        if "run" in self.result["runs"].dims:
             return self.runs < 0
         return self.runs == self._of_pairs("runs")
 

@@ -1,12 +1,12 @@
 """`summary` and `compare`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxbandit.results.reading import Reader, mean_and_error, position
+from jaxbandit.results.reading import Reader, by_horizon, mean_and_error, position
 
 
 def _table(result: xr.Dataset, columns: dict[str, Any], rows: np.ndarray) -> pd.DataFrame:
@@ -44,13 +44,29 @@ def _require_agreement(reader: Reader, regret: np.ndarray) -> None:
             )
 
 
+def _stacked(result: xr.Dataset, tables: list[pd.DataFrame]) -> pd.DataFrame:
+    """One table from each horizon's, with the horizon as the last level of the rows."""
+    if "horizon" not in result.dims:
+        return tables[0]
+    table = pd.concat(tables, keys=result.horizon.values, names=["horizon"]).drop(columns="steps")
+    table = table.reorder_levels(["agent", "env", "horizon"])
+    places = [
+        pd.Index(np.ravel(result[dim])).get_indexer(table.index.get_level_values(dim))
+        for dim in ("env", "agent")
+    ]
+    return table.iloc[np.lexsort(places)]
+
+
 def summary(result: xr.Dataset) -> pd.DataFrame:
     """One row for each agent and environment, each figure with its standard error.
 
     `reward` is the mean per step, `regret` the total, and `optimal` the share of runs whose last
     pull was a best arm. Whatever else was kept follows. A figure that a slice cannot give is NaN.
     """
-    reader = Reader(result)
+    return _stacked(result, [_summary(Reader(part)) for part in by_horizon(result)])
+
+
+def _summary(reader: Reader) -> pd.DataFrame:
     columns: dict[str, Any] = {}
     for name in _figures(reader.result):
         columns[name], columns[f"{name}_se"] = reader.final(name)
@@ -74,63 +90,91 @@ def _require_same_problems(reader: Reader) -> None:
                 )
 
 
-def paired_differences(reader: Reader, variable: str, base: Any) -> dict[str, np.ndarray]:
-    """Each agent less the one at `base` in each environment, over the runs that both have."""
+class Differences(NamedTuple):
+    """As (agent, env)."""
+
+    difference: np.ndarray
+    se: np.ndarray
+    freedom: np.ndarray
+    runs: np.ndarray
+    paired: np.ndarray
+    defined: np.ndarray
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def p_values(self) -> np.ndarray:
+        """Student's, two-sided."""
+        from scipy import special  # slow to load
+
+        t = np.where(self.difference == 0, 0, np.abs(self.difference) / self.se)
+        return 2 * special.stdtr(self.freedom, -t)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def differences(reader: Reader, variable: str, base: Any) -> Differences:
+    """Each agent less the one at `base` in each environment.
+
+    Runs are paired if they have the same seed and number. Without any, the test is Welch's.
+    """
     _require_same_problems(reader)
-    values, envs = reader.whole_runs(variable), np.arange(reader.exists.shape[1])
-    both = reader.exists & reader.exists[base, envs]
-    if (apart := both & (reader.horizon != reader.horizon[base, envs])).any():
+    values, other = reader.whole_runs(variable), (base, np.arange(reader.exists.shape[1]))
+    defined = reader.exists & reader.exists[other]
+    defined[other] = False
+    if (apart := defined & (reader.horizon != reader.horizon[other])).any():
         agent, env = np.argwhere(apart)[0]
         raise ValueError(
             f"{reader.result.agent.values[agent]} ran for {reader.horizon[agent, env]:,} steps, "
-            f"and the baseline for {reader.horizon[base, envs][env]:,}. Compare at one horizon."
+            f"and the baseline for {reader.horizon[other][env]:,}. Compare at one horizon."
         )
-    shared = reader.has_run & reader.has_run[base, envs]
-    difference, error = mean_and_error(values - values[base, envs], shared)
-    return {"difference": difference, "se": error, "runs": shared.sum(-1), "both": both}
+    shared = reader.has_run & reader.has_run[other] & (reader.seeds == reader.seeds[other])
+    runs, paired = shared.sum(-1), shared.any(-1)
+    found = [*mean_and_error(values - values[other], shared), runs - 1, runs]
+    if not paired[defined].all():
+        (mean, error), count = mean_and_error(values, reader.has_run), reader.runs
+        variance, weight = error**2 + error[other] ** 2, error**4 / (count - 1)
+        freedom = np.where(variance > 0, variance**2 / (weight + weight[other]), count - 1)
+        unpaired = mean - mean[other], np.sqrt(variance), freedom, np.minimum(count, count[other])
+        found = [np.where(paired, a, b) for a, b in zip(found, unpaired, strict=True)]
+    if (found[3][defined] < 2).any():
+        raise ValueError("A comparison needs at least two runs of each agent, or two in common.")
+    if not np.isfinite(found[0][defined]).all():
+        raise ValueError(f"The {variable} of some runs is NaN or infinite.")
+    return Differences._make((*found, paired, defined))
 
 
-def p_values(found: dict[str, np.ndarray]) -> np.ndarray:
-    """Student's, two-sided."""
-    from scipy import special  # slow to load
-
-    with np.errstate(invalid="ignore", divide="ignore"):
-        t = np.where(found["difference"] == 0, 0, np.abs(found["difference"]) / found["se"])
-    return 2 * special.stdtr(found["runs"] - 1, -t)
+def require_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise ValueError(f"level must be above 0 and below 1, got {level}. For 95%, write 0.95.")
 
 
 def compare(
     result: xr.Dataset, baseline: Any, *, variable: str = "regret", level: float = 0.95
 ) -> pd.DataFrame:
-    """Each agent less the baseline, paired run by run.
+    """Each agent less the baseline, paired run by run where they have runs in common.
 
     All the intervals hold together with probability `level`: they are Student's, with
     Bonferroni's correction for the number of rows, which `p_value` has too.
     """
     from scipy import special
 
-    reader = Reader(result)
-    base = position(reader.result, "agent", baseline)
-    if not 0 < level < 1:
-        raise ValueError(f"level must be above 0 and below 1, got {level}. For 95%, write 0.95.")
-    found = paired_differences(reader, variable, base)
-    difference, error, runs, rows = found.values()
-    rows[base] = False
-    if not rows.any() or runs[rows].min() < 2:
-        raise ValueError(
-            "compare needs at least two agents with two runs in common, in one environment."
-        )
-    if not np.isfinite(difference[rows]).all():
-        raise ValueError(f"The {variable} of some runs is NaN or infinite.")
-    margin = -special.stdtrit(runs - 1, (1 - level) / (2 * rows.sum())) * error
-    columns = {
-        "difference": difference,
-        "se": error,
-        "low": difference - margin,
-        "high": difference + margin,
-        "p_value": np.minimum(rows.sum() * p_values(found), 1),
-        "significant": np.abs(difference) > margin,
-        "runs": runs,
-        "steps": reader.horizon,
-    }
-    return _table(reader.result, columns, rows)
+    require_level(level)
+    readers = [Reader(part) for part in by_horizon(result)]
+    base = position(readers[0].result, "agent", baseline)
+    found = [differences(reader, variable, base) for reader in readers]
+    if not (count := sum(part.defined.sum() for part in found)):
+        raise ValueError("compare needs at least two agents with an environment in common.")
+    tables = []
+    for reader, part in zip(readers, found, strict=True):
+        margin = -special.stdtrit(part.freedom, (1 - level) / (2 * count)) * part.se
+        columns = {
+            "difference": part.difference,
+            "se": part.se,
+            "low": part.difference - margin,
+            "high": part.difference + margin,
+            "p_value": np.minimum(count * part.p_values(), 1),
+            "significant": np.abs(part.difference) > margin,
+            "paired": part.paired,
+            "runs": part.runs,
+            "steps": reader.horizon,
+        }
+        tables.append(_table(reader.result, columns, part.defined))
+    return _stacked(result, tables)
