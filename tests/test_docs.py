@@ -54,3 +54,10 @@ def test_gradient_ascent_lands_on_the_grids_peak(script):
 def test_the_worked_experiment(script):
     uniform_days = script("size_experiment.py", "--runs", "500", "--days", "70")[0]
     assert 38 <= uniform_days <= 58
+
+
+def test_the_paper_example(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", "--out", str(tmp_path), "--runs", "16"])
+    runpy.run_path(str(script := ROOT / "scripts" / "paper_example.py"), run_name="__main__")
+    assert (tmp_path / "figure.pdf").exists() and len(script.read_text("utf-8").splitlines()) < 60
+    assert (tmp_path / "table.tex").read_text("utf-8").count(r"\pm") == 15

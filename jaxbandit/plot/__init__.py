@@ -1,4 +1,7 @@
-"""Plots of results. Each takes `ax=`, or makes a figure, and returns the axes."""
+"""Plots of results. Each takes `ax=`, or makes a figure, and returns the axes.
+
+`panels` makes a whole figure. With `math=True`, $...$ in a label is mathematics.
+"""
 
 import lazy_loader
 

@@ -1,3 +1,4 @@
+from .figures import panels as panels
 from .over_runs import distribution as distribution
 from .over_runs import pulls as pulls
 from .over_runs import rewards as rewards

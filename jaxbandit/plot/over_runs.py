@@ -35,6 +35,7 @@ def distribution(
     ax: Axes | None = None,
     env: Any = None,
     logx: bool = False,
+    math: bool = False,
 ) -> style.Drawn:
     """Box plots of the runs' final values, with every run beyond the whiskers."""
     reader = reading.Reader(style.chosen(result, env))
@@ -42,8 +43,8 @@ def distribution(
     finals, present = reader.whole_runs(variable)[reader.exists], reader.has_run[reader.exists]
     values = [row[own] for row, own in zip(finals, present, strict=True)]
     ax = style.axes(ax, 1.8 + 0.35 * len(labels))
-    for i, row in enumerate(values):
-        colour = style.line_style(i, len(labels))["color"]
+    for i, (row, look) in enumerate(zip(values, style.looks_of(reader), strict=True)):
+        colour = look["color"]
         low, first, median, third, high = np.quantile(row, [0.05, 0.25, 0.5, 0.75, 0.95])
         ax.plot([low, high], [i, i], color=colour, linewidth=1)
         ax.barh(i, third - first, 0.5, first, color=colour, alpha=0.45, linewidth=0)
@@ -73,24 +74,42 @@ def distribution(
         [], [], marker="D", color="white", markeredgecolor="black", markersize=4, label="mean"
     )
     style.legend(ax, [mean], [style.band_key("quartiles and median; whiskers at 5% and 95%", 0.45)])
-    return ax
+    return style.lettered(ax, math)
 
 
 def pulls(
-    result: xr.Dataset, *, ax: Axes | None = None, env: Any = None, logy: bool = False
+    result: xr.Dataset,
+    *,
+    ax: Axes | None = None,
+    env: Any = None,
+    by_rank: bool = False,
+    logy: bool = False,
+    math: bool = False,
 ) -> style.Drawn:
-    """Each arm's mean number of pulls, with its 95% interval. Needs `keep="arms"`."""
+    """Each arm's mean number of pulls, with its 95% interval. Needs `keep="arms"`.
+
+    `by_rank` orders each run's arms by their true means, best first. It needs `keep="means"` too.
+    """
     result = style.chosen(result, env, single=True)
     if "pulls" not in result:
         raise ValueError("No pulls were recorded. Pass keep='arms' to simulate.")
     labels = _few(style.pair_labels(reader := reading.Reader(result)))
     reader.common(reader.horizon, "horizons")
     counts, present = reader.whole_runs("pulls", "arm"), reader.has_run[:, :, None]
+    if by_rank:
+        if "true_mean" not in result:
+            raise ValueError(
+                "No true means were recorded. Pass keep=['arms', 'means'] to simulate."
+            )
+        order = np.argsort(-reader.of_runs("true_mean", "arm"), 2, kind="stable")
+        counts = np.take_along_axis(counts, order, 2)
+    places, count = style.style_numbers(reader)
+    places = places if max(places) < style.COLOURS else list(range(count))
     means, errors = (x[reader.exists] for x in reading.mean_and_error(counts, present))
     (arms,) = np.nonzero(np.isfinite(means[0]))
     ax, width, keys = style.axes(ax), 0.8 / len(labels), []
     for i, label in enumerate(labels):
-        colour, x = style.solid_colour(i, len(labels)), arms - 0.4 + (i + 0.5) * width
+        colour, x = style.solid_colour(places[i], count), arms - 0.4 + (i + 0.5) * width
         if len(arms) <= _MOST_ROWS:
             ax.bar(
                 x,
@@ -101,11 +120,11 @@ def pulls(
                 error_kw={"linewidth": 0.8},
             )
         else:
-            ax.plot(arms, means[i, arms], color=colour, linewidth=0.8)
-            style.band(ax, arms, means[i, arms], errors[i, arms], colour)
+            ax.plot(arms + by_rank, means[i, arms], color=colour, linewidth=0.8)
+            style.band(ax, arms + by_rank, means[i, arms], errors[i, arms], colour, logy)
         keys.append(Patch(color=colour, label=label))
     if len(arms) <= _MOST_ROWS:
-        names = [_arm_names(result)[arm] for arm in arms]
+        names = [str(arm + 1) if by_rank else _arm_names(result)[arm] for arm in arms]
         slanted: dict[str, Any] = (
             {"rotation": 60, "ha": "right", "fontsize": "small"}
             if sum(map(len, names)) > 60
@@ -114,12 +133,19 @@ def pulls(
         ax.set_xticks(
             arms, [n if len(n) <= 24 else f"{n[:23]}…" for n in names], **style.plain(), **slanted
         )
-    style.label_axes(ax, "Arm", "Mean pulls, with 95% interval", logy=logy)
+    style.label_axes(
+        ax,
+        "Arm, by the rank of its true mean" if by_rank else "Arm",
+        "Mean pulls, with 95% interval",
+        logy=logy,
+    )
     style.legend(ax, keys)
-    return ax
+    return style.lettered(ax, math)
 
 
-def rewards(result: xr.Dataset, *, ax: Axes | None = None, env: Any = None) -> style.Drawn:
+def rewards(
+    result: xr.Dataset, *, ax: Axes | None = None, env: Any = None, math: bool = False
+) -> style.Drawn:
     """Each arm's rewards in the first agent's first traced run, like the book's figure 2.1."""
     result = style.chosen(result, env, single=True)
     if "trace_reward" not in result:
@@ -138,4 +164,4 @@ def rewards(result: xr.Dataset, *, ax: Axes | None = None, env: Any = None) -> s
     ax.set_xticks(arms, [_arm_names(result)[arm] for arm in arms], **style.plain())
     style.label_axes(ax, "Arm", "Reward")
     style.legend(ax, [marks], [style.band_key("distribution of the rewards paid")])
-    return ax
+    return style.lettered(ax, math)

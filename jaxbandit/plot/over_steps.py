@@ -1,5 +1,6 @@
 """Plots against the step."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,29 @@ def curves(
     lower_bound: bool = False,
     logx: bool = False,
     logy: bool = False,
+    math: bool = False,
 ) -> style.Drawn:
     """The mean of a recorded variable, with its 95% interval, for each agent and environment.
 
+    A result with several horizons is drawn against them, by each one's final value.
     `quantiles` adds the spread between the outermost quantiles that `simulate` recorded.
     `lower_bound` adds Lai and Robbins's asymptotic bound on the regret.
     """
-    reader = reading.Reader(style.chosen(result, env))
-    result, steps, labels = reader.result, reader.steps, style.pair_labels(reader)
-    means = reader.curve(variable)[reader.exists]
-    recorded = reader.has_step[reader.exists]  # joined results may each have their own steps
+    readers = [reading.Reader(style.chosen(part, env)) for part in reading.by_horizon(result)]
+    reader, by_horizon = readers[-1], "horizon" in result.dims
+    if by_horizon:
+        steps = result.horizon.values
+        finals = np.stack([part.final(variable) for part in readers], -1)
+        reader = copy.copy(reader)
+        reader.exists = np.any([part.exists for part in readers], 0)
+        means, errors = finals[:, reader.exists]
+        recorded = ~np.isnan(means)
+    else:
+        steps, means = reader.steps, reader.curve(variable)[reader.exists]
+        has_errors = f"{variable}_se" in result
+        errors = reader.curve(f"{variable}_se")[reader.exists] if has_errors else means * np.nan
+        recorded = reader.has_step[reader.exists]  # joined results may each have their own steps
+    result, labels = reader.result, style.pair_labels(reader)
     if quantiles and (f"{variable}_quantile" not in result or result["quantile"].size < 2):
         raise ValueError(
             f"No quantiles of {variable!r} were recorded. Pass quantiles=[0.1, 0.9] to simulate."
@@ -40,7 +54,7 @@ def curves(
     bounds = _lai_robbins(result, variable) if lower_bound else []
     ax = style.axes(ax)
     keys: list[Any] = []
-    looks = [style.line_style(i, len(labels), markers=len(steps) == 1) for i in range(len(labels))]
+    looks = style.looks_of(reader, markers=by_horizon or len(steps) == 1)
 
     if len(labels) > style.MOST_LINES:  # too many to tell apart, so one collection and no bands
         points = [np.c_[steps[own], y[own]] for y, own in zip(means, recorded, strict=True)]
@@ -55,20 +69,19 @@ def curves(
             ax.plot(steps[own], y[own], label=name, **look)[0]
             for y, own, name, look in zip(means, recorded, labels, looks, strict=True)
         ]
-        if bands and f"{variable}_se" in result:
-            errors = reader.curve(f"{variable}_se")[reader.exists]
+        if bands:
             for mean, error, own, look in zip(means, errors, recorded, looks, strict=True):
-                style.band(ax, steps[own], mean[own], error[own], look["color"])
+                style.band(ax, steps[own], mean[own], error[own], look["color"], logy)
             keys += [style.band_key()] if np.isfinite(errors).any() else []
         if quantiles:
-            keys.append(_quantile_bands(ax, reader, variable, looks))
+            keys.append(_quantile_bands(ax, readers, reader.exists, variable, looks))
     for constant in bounds:
         bound = ax.plot(steps, constant * np.log(steps), "-.", color="0.35", linewidth=1)[0]
         bound.set_label(f"Lai–Robbins bound, {constant:.3g} ln t")
         keys.append(bound)
-    style.label_axes(ax, "Step", style.title_of(variable), logx, logy)
+    style.label_axes(ax, "Horizon" if by_horizon else "Step", style.title_of(variable), logx, logy)
     style.legend(ax, lines, keys)
-    return ax
+    return style.lettered(ax, math)
 
 
 def _lai_robbins(result: xr.Dataset, variable: str) -> Any:
@@ -85,11 +98,18 @@ def _lai_robbins(result: xr.Dataset, variable: str) -> Any:
 
 
 def _quantile_bands(
-    ax: Axes, reader: reading.Reader, variable: str, looks: list[dict[str, Any]]
+    ax: Axes,
+    readers: list[reading.Reader],
+    drawn: np.ndarray,
+    variable: str,
+    looks: list[dict[str, Any]],
 ) -> Any:
-    spread = reader.curve(f"{variable}_quantile", "quantile")[reader.exists]
-    for every, own, look in zip(spread, reader.has_step[reader.exists], looks, strict=True):
-        steps, rows = reader.steps[own], every[:, own]
+    reader, every_step = readers[-1], np.concatenate([part.steps for part in readers])
+    spread = np.concatenate(
+        [part.curve(f"{variable}_quantile", "quantile") for part in readers], -1
+    )
+    for every, look in zip(spread[drawn], looks, strict=True):
+        steps, rows = every_step[own := ~np.isnan(every[0])], every[:, own]
         ax.fill_between(steps, rows[0], rows[-1], color=look["color"], alpha=0.07, linewidth=0)
         ax.plot(steps, rows[[0, -1]].T, color=look["color"], linewidth=0.7, linestyle=(0, (1, 2)))
     low, high = 100 * reader.result["quantile"].values[[0, -1]]
@@ -111,7 +131,12 @@ def _estimates_in(run: xr.Dataset, variable: str | None) -> xr.DataArray:
 
 
 def estimates(
-    run: xr.Dataset, variable: str | None = None, *, ax: Axes | None = None, logx: bool = False
+    run: xr.Dataset,
+    variable: str | None = None,
+    *,
+    ax: Axes | None = None,
+    logx: bool = False,
+    math: bool = False,
 ) -> style.Drawn:
     """The agent's estimate of each arm beside its true mean, from `jb.replay`."""
     if "action" not in getattr(run, "dims", ()):
@@ -127,4 +152,4 @@ def estimates(
     style.legend(
         ax, lines, [Line2D([], [], color="0.3", linestyle="--", linewidth=0.9, label="true mean")]
     )
-    return ax
+    return style.lettered(ax, math)

@@ -29,7 +29,7 @@ def _finish(
 
 
 def power(
-    curve: pd.DataFrame, *, ax: Axes | None = None, target: float | None = 0.8
+    curve: pd.DataFrame, *, ax: Axes | None = None, target: float | None = 0.8, math: bool = False
 ) -> style.Drawn:
     """Each design's power against the horizon."""
     designs, ax, lines = _designs(curve), style.axes(ax), []
@@ -37,8 +37,9 @@ def power(
         look = style.line_style(i, len(designs), markers=len(rows) <= 20)
         lines += ax.plot(rows.horizon, rows.power, label=label, **look)
         style.band(ax, rows.horizon, rows.power.to_numpy(), rows.power_se.to_numpy(), look["color"])
-    return _finish(
-        ax, "Horizon (pulls)", target, lines, [style.band_key("95% Monte Carlo interval")]
+    return style.lettered(
+        _finish(ax, "Horizon (pulls)", target, lines, [style.band_key("95% Monte Carlo interval")]),
+        math,
     )
 
 
@@ -48,6 +49,7 @@ def power_against_reward(
     ax: Axes | None = None,
     horizon: int | None = None,
     target: float | None = 0.8,
+    math: bool = False,
 ) -> style.Drawn:
     """Each design's power against the reward that it gives up, over all horizons or at one."""
     designs, lines = _designs(curve), []
@@ -74,4 +76,7 @@ def power_against_reward(
                 look["color"],
             )
     keys = [style.band_key("95% Monte Carlo interval")] if horizon is None else []
-    return _finish(ax, "Reward given up, against always pulling the best arm", target, lines, keys)
+    return style.lettered(
+        _finish(ax, "Reward given up, against always pulling the best arm", target, lines, keys),
+        math,
+    )

@@ -1,25 +1,31 @@
 """What all plots share: axes, colours, legends, and labels that stay plain text."""
 
 import functools
+import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib import font_manager, ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
 from matplotlib.patches import Patch
+from matplotlib.text import Text
+from matplotlib.transforms import ScaledTranslation
 
 from jaxbandit.results import reading
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart; then dashes take over.
+# Okabe and Ito's colours, which colour-blind readers can tell apart, and dashes for grey print.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_DASHES = ("-", "--", ":")
+_DASHES = ("-", (0, (5, 1.2)), (0, (5, 1, 1, 1)), (0, (1.2, 0.9)), (0, (2.5, 1)))
 _MARKERS = "osD^vPX"
-MOST_LINES = len(_COLOURS) * len(_DASHES)
+COLOURS = len(_COLOURS)
+MOST_LINES = 3 * COLOURS
 _CJK_FONTS = (
     "Noto Sans CJK SC",
     "Noto Sans CJK JP",
@@ -36,6 +42,7 @@ _TITLES = {
     "error": "Probability of recommending a worse arm",
     "simple_regret": "Simple regret",
 }
+Shown = TypeVar("Shown", bound=Artist)
 INTERVAL = "95% interval of the mean"
 
 
@@ -70,7 +77,7 @@ def line_style(i: int, count: int, markers: bool = False) -> dict[str, Any]:
     if count > MOST_LINES:
         style = {"color": solid_colour(i, count), "linewidth": 0.8}
     else:
-        dashes, colour = divmod(i, len(_COLOURS))
+        dashes, colour = i % len(_DASHES), i % COLOURS
         style = {"color": _COLOURS[colour], "linestyle": _DASHES[dashes], "linewidth": 1.3}
     return style | ({"marker": _MARKERS[i % len(_MARKERS)], "markersize": 3.5} if markers else {})
 
@@ -93,7 +100,7 @@ def plain() -> dict[str, Any]:
 def wrapped(label: Any, width: int = 48) -> str:
     return (
         textwrap.fill(str(label), width, break_long_words=False)
-        if len(str(label)) > width
+        if len(str(label)) > width and "$" not in str(label)
         else str(label)
     )
 
@@ -108,41 +115,86 @@ def label_axes(ax: Axes, x: str, y: str, logx: bool = False, logy: bool = False)
     if logx:
         ax.set_xscale("log")
     if logy:
-        ax.set_yscale("log")
+        ax.set_yscale("log", nonpositive="mask")
     elif y.startswith(_TITLES["optimal"]):
         ax.set_ylim(0, 1)
         ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
 
 
-def band(ax: Axes, x: Any, mean: np.ndarray, error: np.ndarray, colour: Any) -> None:
+def band(
+    ax: Axes, x: Any, mean: np.ndarray, error: np.ndarray, colour: Any, logy: bool = False
+) -> None:
     margin = reading.Z95 * error
-    ax.fill_between(x, mean - margin, mean + margin, color=colour, alpha=0.22, linewidth=0)
+    low, high = mean - margin, mean + margin
+    if logy:  # the interval of the mean's logarithm, which cannot reach 0 and flood the axes
+        factor = np.exp(np.minimum(margin / np.where(mean > 0, mean, np.nan), 5))
+        low, high = mean / factor, mean * factor
+    ax.fill_between(x, low, high, color=colour, alpha=0.22, linewidth=0)
 
 
 def band_key(label: str = INTERVAL, alpha: float = 0.3) -> Patch:
     return Patch(color="0.3", alpha=alpha, linewidth=0, label=label)
 
 
+def plain_legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **place: Any) -> Legend:
+    # Matplotlib would drop a label that starts with an underscore, so the texts are set after.
+    made = owner.legend(handles, ["-"] * len(handles), frameon=False, **place)
+    for text, label in zip(made.get_texts(), labels, strict=True):
+        text.set(text=label, **plain())
+    return made
+
+
+def legend_columns(labels: Sequence[str], inches: float, points: float) -> int:
+    """As many as fit, in rows of even length."""
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    most = max(int(72 * inches / (points * (0.52 * longest + 4))), 1)
+    return math.ceil(len(labels) / math.ceil(len(labels) / most))
+
+
 def legend(ax: Axes, lines: Sequence[Any], keys: Iterable[Any] = ()) -> None:
-    """Inside the axes while it is small, and below them once it could hide the data."""
+    """Below the axes, where it cannot hide anything."""
     if len(lines) > MOST_LINES:
         lines = [lines[i] for i in np.linspace(0, len(lines) - 1, 8).astype(int)]
         keys = [*keys, Patch(visible=False, label="(a sample of the lines)")]
-    handles = [*lines, *keys]
+    handles, figure = [*lines, *keys], ax.figure
     labels = [wrapped(handle.get_label()) for handle in handles]
-    longest = max(len(line) for label in labels for line in label.split("\n"))
-    place: dict[str, Any] = {"loc": "best"}
-    if len(lines) > 4 or len(handles) - len(lines) > 2 or longest > 36:
-        drop = 0.5 / (ax.bbox.height / ax.figure.dpi)
-        place = {
-            "loc": "upper center",
-            "bbox_to_anchor": (0.5, -1.15 * drop),
-            "ncols": 3 if longest <= 26 else 2,
-        }
-    # Matplotlib would drop a label that starts with an underscore, so the texts are set after.
-    made = ax.legend(handles, ["-"] * len(handles), frameon=False, fontsize="small", **place)
-    for text, label in zip(made.get_texts(), labels, strict=True):
-        text.set(text=label, **plain())
+    points = font_manager.FontProperties(size="small").get_size_in_points()
+    columns = legend_columns(labels, 1.1 * ax.bbox.width / figure.dpi, points)
+    slanted = any(label.get_rotation() for label in ax.get_xticklabels(minor=False)[:1])
+    drop = 4.2 * points / 72 + slanted  # inches, past the ticks and the axis's label
+    below = ax.transAxes + ScaledTranslation(0, -drop, figure.dpi_scale_trans)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    earlier = ax.get_legend()
+    plain_legend(ax, handles, labels, fontsize=points, ncols=columns, borderaxespad=0, **place)
+    if figure.get_layout_engine() is None and earlier is None:  # type: ignore[union-attr]
+        # Nothing else will make room for it.
+        box, rows = ax.get_position(), math.ceil(len(labels) / columns)
+        room = min((rows + 1) * 1.6 * points / 72 * figure.dpi / figure.bbox.height, box.height / 2)
+        ax.set_position((box.x0, box.y0 + room, box.width, box.height - room))
+        ax.set_in_layout(True)
+
+
+def lettered(artist: Shown, as_math: bool) -> Shown:
+    """With `as_math`, what stands between dollar signs in a label is mathematics."""
+    if as_math:
+        for text in artist.findobj(Text):
+            text.set(parse_math=True, usetex=mpl.rcParams["text.usetex"])
+    return artist
+
+
+def looks_of(reader: reading.Reader, markers: bool = False) -> list[dict[str, Any]]:
+    """A line for each pair. In one environment, an agent has the same in any slice of a result."""
+    places, count = style_numbers(reader)
+    return [line_style(i, count, markers) for i in places]
+
+
+def style_numbers(reader: reading.Reader) -> tuple[list[int], int]:
+    result, count = reader.result, int(reader.exists.sum())
+    if result.env.size == 1 and "line_style" in result.coords and result.line_style.ndim <= 1:
+        own = np.broadcast_to(result.line_style.values, result.agent.shape)[reader.exists[:, 0]]
+        if np.isfinite(own).all() and len(set(own % MOST_LINES)) == count:
+            return (own % MOST_LINES).astype(int).tolist(), count
+    return list(range(count)), count
 
 
 def chosen(result: xr.Dataset, env: Any, single: bool = False) -> xr.Dataset:

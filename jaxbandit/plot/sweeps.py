@@ -1,6 +1,6 @@
 """Plots of a final figure against parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ Line = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, x, mean, error
 
 def _parameters(result: xr.Dataset, dim: str) -> pd.DataFrame:
     names = [name for name in map(str, result.coords) if name.startswith(f"{dim}_")]
-    return pd.DataFrame({name: result[name].values for name in names})
+    return pd.DataFrame({name: result[name].values.ravel() for name in names})
 
 
 def _coordinate(result: xr.Dataset, name: str, *dims: str) -> str:
@@ -57,18 +57,26 @@ def _figure(
 
 
 def _draw(
-    ax: style.Drawn, lines: list[Line], names: tuple[str, str], logx: bool | None, logy: bool
+    ax: style.Drawn,
+    lines: list[Line],
+    names: tuple[str, str],
+    logx: bool | None,
+    logy: bool,
+    places: Sequence[int] = (),
 ) -> style.Drawn:
     handles = []
     for i, (label, x, mean, error) in enumerate(lines):
-        order, look = np.argsort(x), style.line_style(i, len(lines), markers=len(x) <= 40)
+        order, look = (
+            np.argsort(x),
+            style.line_style(places[i] if places else i, len(lines), markers=len(x) <= 40),
+        )
         if np.isnan(x).all():  # an agent without the parameter, as a reference
             look.update(marker="", linestyle="--")
             handles.append(ax.axhline(mean[0], label=label, **look))
             continue
         handles += ax.plot(x[order], mean[order], label=label, **look)
         if len(lines) <= style.MOST_LINES:
-            style.band(ax, x[order], mean[order], error[order], look["color"])
+            style.band(ax, x[order], mean[order], error[order], look["color"], logy)
     xs = np.unique(np.concatenate([line[1] for line in lines]))
     xs = xs[np.isfinite(xs)]
     if logx is None:
@@ -115,9 +123,17 @@ def _series(
         table = table[~on_lines]
 
 
-def _series_label(name: str, rows: pd.DataFrame, table: pd.DataFrame) -> str:
-    """The class, its swept parameter, and the fixed ones that differ within that class."""
-    first = rows.iloc[0]
+def _series_label(name: str, rows: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> str:
+    """Labels like "ε-greedy, ε = 0.1" give "ε-greedy, ε".
+
+    Others give the class, its swept parameter, and the fixed ones that differ within that class.
+    """
+    first, stems = (
+        rows.iloc[0],
+        {str(label).rpartition("=")[0].strip() for label in labels[rows.index]},
+    )
+    if len(stems) == 1 and (stem := stems.pop()) and not stem.startswith(f"{first.agent_class}("):
+        return stem + "$" * (stem.count("$") % 2)
     kin = table[table.agent_class == first.agent_class]
     differing = [
         n
@@ -140,6 +156,7 @@ def parameter_study(
     last: bool = False,
     logx: bool | None = None,
     logy: bool = False,
+    math: bool = False,
 ) -> style.Drawn:
     """Each algorithm's performance against its own parameter, as in Sutton & Barto's figure 2.6.
 
@@ -157,7 +174,9 @@ def parameter_study(
     series = _series(table, [_coordinate(result, parameter, "agent")] if parameter else numeric)
     for name, rows in sorted(series, key=lambda found: found[1].index[0]):
         label = (
-            _series_label(name, rows, table) if name else str(result.agent.values[rows.index[0]])
+            _series_label(name, rows, table, result.agent.values)
+            if name
+            else str(result.agent.values[rows.index[0]])
         )
         x = rows[name].to_numpy() if name else np.full(1, np.nan)
         lines.append((label, x, mean[rows.index, 0], error[rows.index, 0]))
@@ -165,7 +184,7 @@ def parameter_study(
     if not swept:
         raise ValueError("No two agents differ in just one number. Make them with jb.grid.")
     xlabel = next(iter(swept)) if len(swept) == 1 else "Value of the parameter named in the legend"
-    return _draw(style.axes(ax, 4.8), lines, (xlabel, title), logx, logy)
+    return style.lettered(_draw(style.axes(ax, 4.8), lines, (xlabel, title), logx, logy), math)
 
 
 def against_environment(
@@ -176,6 +195,7 @@ def against_environment(
     ax: Axes | None = None,
     logx: bool | None = None,
     logy: bool = False,
+    math: bool = False,
 ) -> style.Drawn:
     """Each agent's performance against a parameter of the environments, such as "gap" or "arms"."""
     result = reading.with_dimensions(result)
@@ -188,7 +208,18 @@ def against_environment(
         )
     mean, error, title = _figure(result, variable)
     lines = [(str(agent), x, mean[i], error[i]) for i, agent in enumerate(result.agent.values)]
-    return _draw(style.axes(ax), lines, (_short(name), title), logx, logy)
+    places, count = style.style_numbers(reading.Reader(result.isel(env=[0])))
+    return style.lettered(
+        _draw(
+            style.axes(ax),
+            lines,
+            (_short(name), title),
+            logx,
+            logy,
+            places if count == len(lines) else (),
+        ),
+        math,
+    )
 
 
 def heatmap(
@@ -200,6 +231,7 @@ def heatmap(
     ax: Axes | None = None,
     env: Any = None,
     log: bool = False,
+    math: bool = False,
 ) -> style.Drawn:
     """Performance over two parameters, of agents or environments. A star marks the best cell."""
     result = style.chosen(result, env)
@@ -217,7 +249,7 @@ def heatmap(
             "Select them with result.sel."
         )
     table, ax = cells.pivot(index="y", columns="x", values="value"), style.axes(ax)
-    more_is_better = variable in ("reward", "optimal")
+    more_is_better = reading.more_is_better(variable)
     colours = "viridis" if more_is_better else "viridis_r"
     image = ax.imshow(
         table,
@@ -236,4 +268,4 @@ def heatmap(
         shown = np.arange(0, len(values), -(-len(values) // 10))
         axis.set_ticks(shown, [f"{value:.3g}" for value in values[shown]])
     style.label_axes(ax, _short(x), _short(y))
-    return ax
+    return style.lettered(ax, math)

@@ -1,6 +1,6 @@
 """Tables as CSV, Markdown, LaTeX and terminal text, with labels kept as text in each."""
 
-import math
+import operator
 import os
 import re
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from jaxbandit.core.files import write_whole
+from jaxbandit.results.paper_table import Entry, with_error
 from jaxbandit.results.tables import summary
 
 # What pdfLaTeX cannot take as it stands.
@@ -37,16 +38,6 @@ _LATEX = {
 }
 
 
-def _with_error(value: float, error: float) -> str:
-    """The value rounded to the two digits of its error that mean anything."""
-    if not (math.isfinite(error) and error > 0):
-        return f"{value:.6g}"
-    places = max(1 - math.floor(math.log10(error)), 0)
-    return (
-        f"{value:.{places}f} ± {error:.{places}f}" if places <= 10 else f"{value:.6g} ± {error:.2g}"
-    )
-
-
 def _flat(table: pd.DataFrame) -> pd.DataFrame:
     return table.reset_index() if any(table.index.names) else table
 
@@ -55,14 +46,16 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     """All cells as text, with each standard error joined to its figure."""
     table = _flat(table)
     errors = {
-        name[:-3]: name for name in map(str, table) if name.endswith("_se") and name[:-3] in table
+        name[:-3]: name
+        for name in map(str, table)
+        if name.endswith("_se") and name[:-3] in table and name not in _entries(table)
     }
     if "se" in table:
         errors[table.columns[table.columns.get_loc("se") - 1]] = "se"
     cells = {}
     for name, column in table.drop(columns=list(errors.values())).items():
         if name in errors:
-            cells[str(name)] = list(map(_with_error, column, table[errors[name]]))
+            cells[str(name)] = list(map(with_error, column, table[errors[name]]))
         else:
             cells[str(name)] = [
                 f"{x:.6g}" if isinstance(x, float) else " ".join(str(x).split()) for x in column
@@ -70,32 +63,61 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(cells)
 
 
-def _rows(table: pd.DataFrame, escape: Callable[[str], str]) -> list[list[str]]:
+def _rows(
+    table: pd.DataFrame, escape: Callable[[str], str], bold: str, math: bool
+) -> list[list[str]]:
+    """The header and the rows. `bold` is a template, and `math` leaves $...$ as it stands."""
+
+    def written(cell: str) -> str:
+        pieces = re.split(r"(\$[^$]+\$)", cell) if math else [cell]
+        return "".join(piece if i % 2 else escape(piece) for i, piece in enumerate(pieces))
+
     text = readable(table)
-    return [
-        [escape(cell) for cell in row] for row in [list(text.columns), *text.to_numpy().tolist()]
-    ]
+    rows = [list(map(written, row)) for row in [list(text.columns), *text.to_numpy().tolist()]]
+    for name, column in _entries(table).items():
+        place, rows[0][0] = list(text.columns).index(name), rows[0][0].capitalize()
+        for row, entry in zip(rows[1:], column, strict=True):
+            row[place] = bold % escape(entry.text) if entry.best else escape(entry.text)
+    return rows
 
 
-def to_markdown(table: pd.DataFrame) -> str:
-    header, *rows = _rows(table, lambda cell: re.sub(r"([\\`*_|$<>\[\]&~])", r"\\\1", cell))
+def _entries(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """The columns that `jb.table` made."""
+    return {str(name): x for name, x in table.items() if len(x) and isinstance(x.iloc[0], Entry)}
+
+
+def to_markdown(table: pd.DataFrame, math: bool = False) -> str:
+    def escape(cell: str) -> str:
+        return re.sub(r"([\\`*_|$<>\[\]&~])", r"\\\1", cell)
+
+    header, *rows = _rows(table, escape, "**%s**", math)
     return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
 
 
-def to_latex(table: pd.DataFrame) -> str:
-    header, *rows = _rows(table, lambda cell: cell.translate(str.maketrans(_LATEX)))
-    lines = [rf"{' & '.join(row)} \\" for row in [header, *rows]]
-    opening = rf"\begin{{tabular}}{{{'l' * len(header)}}}"
-    return "\n".join(
-        [opening, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", "\\end{tabular}\n"]
-    )
+def to_latex(table: pd.DataFrame, math: bool = False) -> str:
+    """The table of a paper is for the booktabs package. The others need none."""
+    letters = str.maketrans(_LATEX)
+    header, *rows = _rows(table, lambda cell: cell.translate(letters), r"\textbf{%s}", math)
+    lines, figures = [rf"{' & '.join(row)} \\" for row in [header, *rows]], len(_entries(table))
+    top, middle, bottom = (r"\toprule", r"\midrule", r"\bottomrule") if figures else [r"\hline"] * 3
+    opening = rf"\begin{{tabular}}{{{'l' * (len(header) - figures)}{'r' * figures}}}"
+    return "\n".join([opening, top, lines[0], middle, *lines[1:], bottom, "\\end{tabular}\n"])
 
 
-def to_csv(table: pd.DataFrame) -> str:
+def to_csv(table: pd.DataFrame, math: bool = False) -> str:
     def as_text(cell: Any) -> Any:
         """A spreadsheet would run a cell that starts like a formula."""
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
+    if entries := _entries(table):
+        parts = {"": "mean", "_se": "se", "_best": "best"}
+        table = pd.DataFrame(
+            {
+                name + suffix: column.map(operator.attrgetter(part))
+                for name, column in entries.items()
+                for suffix, part in parts.items()
+            }
+        )
     # The byte order mark tells Excel that this is UTF-8.
     return "\ufeff" + _flat(table).map(as_text).rename(columns=as_text).to_csv(index=False)
 
@@ -120,13 +142,18 @@ def to_terminal(table: pd.DataFrame) -> str:
 FORMATS = {".csv": to_csv, ".md": to_markdown, ".tex": to_latex}
 
 
-def export(table: pd.DataFrame | xr.Dataset, path: str | os.PathLike[str]) -> None:
+def export(
+    table: pd.DataFrame | xr.Dataset, path: str | os.PathLike[str], *, math: bool = False
+) -> None:
     """Write a table, or a result's summary, as .csv, .md or .tex.
 
-    CSV keeps every digit; the others round each figure to its standard error.
+    CSV keeps every digit; the others round each figure to its standard error. With `math`,
+    what stands between dollar signs in a label is mathematics.
     """
     path = Path(path)
     if path.suffix.lower() not in FORMATS:
         raise ValueError(f"export writes {', '.join(FORMATS)} files, got {path.name!r}.")
-    text = FORMATS[path.suffix.lower()](summary(table) if isinstance(table, xr.Dataset) else table)
+    text = FORMATS[path.suffix.lower()](
+        summary(table) if isinstance(table, xr.Dataset) else table, math
+    )
     write_whole(path, text.encode("utf-8"))

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import optax
 
-from jaxbandit.agents.schedule import Schedule
 from jaxbandit.api.grid import grid
 from jaxbandit.core.describe import label
 from jaxbandit.core.files import user_path
+from jaxbandit.core.schedule import Schedule
 from jaxbandit.core.spec import Spec
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.studies.catalogue import CLASSES

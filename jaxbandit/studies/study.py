@@ -29,11 +29,14 @@ class Study:
     envs: dict[str, Environment]
     options: dict[str, Any]
     plots: list[dict[str, Any]]
+    math: bool
 
     @classmethod
     def read(cls, path: Path) -> "Study":
         document, place = building.read(path)
-        place.require_known(document, ("title", *_OPTIONS, "stop", "agents", "envs", "plots"))
+        place.require_known(
+            document, ("title", "math", *_OPTIONS, "stop", "agents", "envs", "plots")
+        )
         agents = building.build_all(document, "agents", place, Agent)
         envs = building.build_all(document, "envs", place, Environment)
         for key in ("runs", "steps"):
@@ -46,7 +49,15 @@ class Study:
                 raise place.at("stop").error("a study takes one stopping rule, not a grid.")
             options["stop"] = rules[0]
         plots = [_checked_plot(*found) for found in building.tables(document, "plots", place)]
-        return cls(place, str(document.get("title", "")), agents, envs, options, plots)
+        return cls(
+            place,
+            str(document.get("title", "")),
+            agents,
+            envs,
+            options,
+            plots,
+            document.get("math") is True,
+        )
 
     def simulate(self, **options: Any) -> xr.Dataset:
         with self.place.blamed():
@@ -67,16 +78,16 @@ class Study:
         save(result, paths[0])
         table = summary(result)
         for path in paths[1:-1]:
-            export(table, path)
+            export(table, path, math=self.math)
         with self.place.at("plots").blamed():
-            draw(result, paths[-1], self.plots, self.title)
+            draw(result, paths[-1], self.plots, self.title, self.math)
         return paths
 
 
 def _checked_plot(table: Any, place: building.Place) -> dict[str, Any]:
     parameters = dict(inspect.signature(building.type_of(table, place, PLOTS)).parameters)
-    del parameters["result"], parameters["ax"]
-    place.require_known(table, ["type", *parameters])
+    del parameters["result"], parameters["ax"], parameters["math"]
+    place.require_known(table, ["type", "horizon", *parameters])
     for name, parameter in parameters.items():
         if parameter.default is parameter.empty and name not in table:
             raise place.error(f"this plot needs the key {name!r}.")

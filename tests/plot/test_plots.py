@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import jaxbandit as jb
 from jaxbandit import agents, envs, plot
@@ -31,7 +32,7 @@ def test_curves_draw_the_mean_and_its_band_on_the_given_axes(one):
     np.testing.assert_array_equal(ax.lines[3].get_ydata(), one.regret[3])
     top = ax.collections[3].get_paths()[0].vertices[:, 1].max()
     assert top == pytest.approx((one.regret + 1.96 * one.regret_se).values[3, -1], rel=1e-4)
-    assert len({(line.get_color(), line.get_linestyle()) for line in ax.lines}) == 12
+    assert len({(line.get_color(), str(line._dash_pattern)) for line in ax.lines}) == 12
 
 
 def test_quantiles_and_the_lower_bound_are_labelled(one):
@@ -118,3 +119,47 @@ def test_bad_requests(sweep, draw, message):
 def test_many_lines_on_a_subfigure(one):
     ax = Figure().subfigures(1, 2)[0].subplots()
     assert len(plot.curves(one, ax=ax).get_legend().get_texts()) == 13
+
+
+@pytest.mark.parametrize("columns, inches", [(1, 3.3), (2, 6.9)])
+def test_panels_have_titles_and_one_legend_outside(sweep, columns, inches):
+    figure = plot.panels(sweep.isel(agent=[4, 9]), columns=columns)
+    figure.draw_without_rendering()
+    (legend,) = figure.legends
+    assert figure.get_figwidth() == inches and figure.bbox.contains(*legend.get_window_extent().min)
+    for ax, env in zip(figure.axes, sweep.env.values, strict=True):
+        assert ax.get_title() == env and ax.get_legend() is None
+        assert not legend.get_window_extent().overlaps(ax.get_tightbbox())
+
+
+def test_an_agent_keeps_its_line_in_a_slice(one):
+    whole, part = plot.curves(one).lines[9], plot.curves(one.isel(agent=[9, 2])).lines[0]
+    assert (whole.get_color(), whole._dash_pattern) == (part.get_color(), part._dash_pattern)
+
+
+def test_a_legend_is_below_the_axes_and_within_a_plain_figure(one):
+    ax = plot.curves(one.isel(agent=[0, 1, 2]), ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert 0 <= box.y0 < box.y1 < ax.xaxis.label.get_window_extent().y0
+
+
+def test_a_band_that_reaches_zero_does_not_flood_a_log_axis(one):
+    wide = one.isel(agent=0).assign(regret_se=lambda r: 0.6 * r.regret)
+    ax = plot.curves(wide, "regret", logy=True)
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].min() > wide.regret.min() / 4
+
+
+@pytest.mark.parametrize("draw", [plot.curves, plot.distribution, plot.panels])
+def test_one_switch_makes_labels_mathematics(one, draw):
+    result = one.isel(agent=[0]).assign_coords(agent=[r"$\varepsilon$"])
+    for math in (False, True):
+        texts = draw(result, math=math).findobj(Text)
+        assert {t.get_parse_math() for t in texts if "$" in t.get_text()} == {math}
+
+
+def test_a_parameter_studys_legend_follows_the_labels(one):
+    some = one.isel(agent=[0, 3, 6]).assign_coords(
+        agent=[f"ε-greedy, ε = {x}" for x in (0.4, 0.1, 0.2)]
+    )
+    assert legend_texts(plot.parameter_study(some))[0] == "ε-greedy, ε"
