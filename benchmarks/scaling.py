@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 import jaxbandit as jb
@@ -90,6 +91,11 @@ def _tools(side, folder):
         plot(result, *args, ax=(figure := Figure(layout="constrained")).subplots())
         figure.savefig(folder / "plot.png")
 
+    def panels():
+        jb.plot.panels(result).savefig(folder / "plot.png")
+        pyplot.close()
+
+    other = result.assign_coords(seed=result.seed + 1)  # stands for a second job
     return seconds | {
         "simulate with a new store": once(jb.simulate, grid, env, store=folder / "store", **sizes),
         "simulate from a full store": once(jb.simulate, grid, env, store=folder / "store", **sizes),
@@ -100,6 +106,10 @@ def _tools(side, folder):
         "summary": warm(jb.summary, result),
         "compare": warm(jb.compare, result, grid[0]),
         "export": warm(jb.export, result, folder / "table.md"),
+        "combine, two jobs": warm(jb.combine, [result, other]),
+        "table": warm(jb.table, result),
+        "export a table": warm(jb.export, jb.table(result), folder / "table.tex"),
+        "plot.panels": warm(panels),
         "plot.curves": warm(draw, jb.plot.curves),
         "plot.parameter_study": warm(draw, jb.plot.parameter_study),
         "plot.heatmap": warm(draw, jb.plot.heatmap, "epsilon", "initial_value"),

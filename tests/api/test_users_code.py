@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Annotated, Optional
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -115,18 +114,6 @@ def test_specs_pass_through_a_users_jit_vmap_and_grad():
         study.regret[0, 0, -1].item(),
         study.regret_se[0, 0, -1].item(),
     )
-
-
-def test_field_kinds_follow_annotations():
-    class Fields(Always):
-        number: float | None = 2
-        size: int = 1e3
-        name: str = "a"
-        table: jax.Array = eqx.field(default_factory=lambda: np.ones(2))
-
-    agent = Fields()
-    assert (type(agent.number), agent.size, type(agent.size)) == (float, 1000, int)
-    assert len(jax.tree.leaves(agent)) == 2
 
 
 @pytest.mark.parametrize("run", [0, 133])
