@@ -37,9 +37,7 @@ class Tail(NamedTuple):
     ) -> tuple[Array, "Tail"]:
         """Q and the tail after Q = reward + keep (old - reward), which came out as `new`."""
         limits, lean = jnp.finfo(old.dtype), self.lean[arm]
-        size = jnp.where(
-            reward == 0, limits.tiny / limits.eps**2, jnp.abs(reward) * limits.eps**0.5
-        )
+        size = jnp.maximum(jnp.abs(reward) * limits.eps**0.5, limits.tiny / limits.eps**2)
         repeats = (lean != 0) & (self.anchor[arm] == reward)
         side = jnp.sign(jnp.where(repeats, lean, old - reward))
         moves = (side != 0) & (keep > 0)

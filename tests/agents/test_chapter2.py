@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import special
 
@@ -34,6 +34,7 @@ def test_an_optimistic_start(start, step, expected):
     ) == pytest.approx(expected)
 
 
+@example([1.0, 3e-35], 0.5, 0.0)
 @given(REWARDS, STEPS, st.floats(-10, 10))
 def test_a_constant_step_is_a_weighted_average(rewards, step, start):
     weights = step * (1 - step) ** np.arange(len(rewards))[::-1]
