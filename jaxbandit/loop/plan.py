@@ -13,6 +13,7 @@ from jaxbandit.loop.tracing import TracedRun
 
 TASK_STEPS = 2**20  # run-steps: a few milliseconds, against a fraction of one to dispatch
 _BLOCK_BYTES = {True: 2**27, False: 2**32}  # of carry and snapshots, on a CPU and elsewhere
+_CACHED_BYTES = 2**18  # of a block's matrices, so that they and their copies stay in the cache
 _CHUNK_BYTES = {True: 2**16, False: 2**30}  # of draws and rows
 
 
@@ -60,6 +61,8 @@ def make_plan(
 ) -> Plan:
     steps = run.setting.steps
     width = _cpu_width(arms, runs, steps) if on_cpu else _accelerator_width(arms, runs)
+    while on_cpu and width > 16 and width * run.matrix_bytes > _CACHED_BYTES:
+        width //= 2
     run_bytes = run.carry_bytes + 8 * len(record_at) * run.snapshots.size
     while width > 4 and width * run_bytes > _BLOCK_BYTES[on_cpu]:
         width //= 2

@@ -8,8 +8,9 @@ ELEMENTWISE = POLYNOMIALS.union(
     shift_right_logical sign sin sqrt square sub tan xor""".split()
 )
 REDUCTIONS = frozenset(f"reduce_{name}" for name in "sum prod max min and or xor".split())
-LOOPS = frozenset({"while", "scan", "sort", "random_gamma"})
+LOOPS = frozenset({"while", "scan", "sort", "random_gamma", "cholesky", "lu", "triangular_solve"})
 COSTLY = LOOPS | {"random_bits"}
 
 COSTLY_SIZE = 500  # elements that a branch computes for each run
 SMALL_STATE = 64  # elements; up to this, choosing between two states beats branching
+MATRICES = frozenset({"cholesky", "dot_general", "lu", "triangular_solve"})

@@ -224,6 +224,10 @@ def _inline(jaxpr: Any, args: list[Var], ops: dict[Any, Op]) -> list[Var]:
         inputs = read(eqn.invars)
         if eqn.primitive.name in _CALLS:
             outputs = _inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], inputs, ops)
+        elif eqn.primitive.name == "custom_linear_solve":  # only its derivatives need the rest
+            lengths = eqn.params["const_lengths"]
+            own = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
+            outputs = _inline(eqn.params["jaxprs"].solve, own + inputs[sum(lengths) :], ops)
         elif _is_small_change(eqn):
             same, changed = (_inline(branch, inputs[1:], ops) for branch in eqn.params["branches"])
             outputs = [_chosen(inputs[0], a, b, ops) for a, b in zip(same, changed, strict=True)]

@@ -8,6 +8,7 @@ import jax
 from jax import Array
 
 from jaxbandit.vectorize import compat
+from jaxbandit.vectorize.primitives import MATRICES
 from jaxbandit.vectorize.program import Program
 
 CPU_OPTIONS: dict[str, Any] = {
@@ -15,6 +16,8 @@ CPU_OPTIONS: dict[str, Any] = {
     "xla_backend_optimization_level": 1,
     # Finds an order in which a ring buffer needs no copy.
     "xla_cpu_copy_insertion_use_region_analysis": True,
+    # XLA prefers 256 bits, and so leaves half of AVX-512 unused.
+    "xla_cpu_prefer_vector_width": 512,
     # Library calls cannot be inside one function.
     "xla_cpu_experimental_ynn_fusion_type": "",
     # The engine runs a block on each core, so XLA must not spread one over them. It also hoists
@@ -46,7 +49,8 @@ def supported(options: dict[str, Any]) -> dict[str, Any]:
 
 def is_one_function(chunk: Program) -> bool:
     """Whether XLA compiles a loop over this whole without being told, which is a tenth quicker."""
-    return compat.JOINS_SMALL_LOOPS and len(list(chunk.walk())) <= _FEW_OPERATIONS
+    names = [op.name for op in chunk.walk()]  # each on matrices becomes many
+    return compat.JOINS_SMALL_LOOPS and len(names) <= _FEW_OPERATIONS and MATRICES.isdisjoint(names)
 
 
 def as_one_function(function: Callable[..., Any], *args: Any) -> tuple[Any, Array | None]:

@@ -333,6 +333,33 @@ def test_linear_algebra_gradients_and_outputs_shared_by_all_runs():
     )
 
 
+@pytest.mark.parametrize("size", [1, 5, 20])
+def test_factorisations_and_solves(size):
+    def program(key, m, b):
+        spd, solves = m @ m.mT + jnp.eye(size)[None], []
+        for left, lower, transpose, unit in [
+            (1, 1, 0, 0),
+            (1, 0, 1, 1),
+            (0, 1, 0, 0),
+            (0, 0, 1, 0),
+        ]:
+            flags = map(bool, (left, lower, transpose, False, unit))
+            names = "left_side lower transpose_a conjugate_a unit_diagonal".split()
+            options = dict(zip(names, flags, strict=True))
+            solves.append(lax.linalg.triangular_solve(spd / size, b if left else b.mT, **options))
+        failed = jnp.linalg.cholesky(spd[0].at[0, 0].set(-1))
+        return (
+            solves,
+            failed,
+            jnp.linalg.cholesky(spd),
+            lax.linalg.lu(m),
+            jnp.linalg.solve(m[0], b[0, :, 0]),
+        )
+
+    rng = np.random.default_rng(0)
+    assert_same(program, [rng.normal(size=(WIDTH, 2, size, n)) for n in (size, 3)], [False, False])
+
+
 @pytest.mark.parametrize("on_cpu", [True, False])
 def test_error_if_raises_only_when_a_run_is_wrong(on_cpu):
     def guarded(key, x):

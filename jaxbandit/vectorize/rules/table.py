@@ -10,16 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit.sampling.special import log_of_positive
-from jaxbandit.vectorize.lanes import Block, Value, has_bits
+from jaxbandit.vectorize.lanes import Block, Value
 from jaxbandit.vectorize.primitives import ELEMENTWISE, POLYNOMIALS, REDUCTIONS
 from jaxbandit.vectorize.program import Op
-from jaxbandit.vectorize.rules import indexing, reducing
+from jaxbandit.vectorize.rules import indexing, matrices, reducing
 
 Rule = Callable[[Block, Op, list[Value]], list[Array] | None]
 
 # Their parameters count axes from the front, so one more axis at the back changes nothing.
 _LEADING_AXES = {"concatenate", "rev", "sort", "split", "squeeze", "stack", "unstack"}
-_SMALL_PRODUCT = 4096  # multiplications in a matrix product that is done lane by lane
 _SHORT_SUM = 16
 
 
@@ -98,26 +97,6 @@ def _cumsum(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
     return [jnp.moveaxis(sums, 0, axis)]
 
 
-def _dot(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
-    """A small matrix product as a multiplication and a sum."""
-    (summed, batched), out = op.params["dimension_numbers"], op.outputs[0]
-    inner = tuple(args[0].shape[axis] for axis in summed[0])
-    same_type = all(var.dtype == out.dtype for var in op.inputs)
-    plain = has_bits(out.dtype) and out.dtype != bool and out.dtype.itemsize >= 4
-    if not (same_type and plain) or out.size * np.prod(inner) > _SMALL_PRODUCT:
-        return None
-    factors, position = [], len(inner) + len(batched[0])
-    for side, arg in enumerate(args):
-        shared = (*summed[side], *batched[side])
-        free = [axis for axis in range(len(arg.shape)) if axis not in shared]
-        ordered = lax.transpose(block.lanes(arg), (*shared, *free, len(arg.shape)))
-        full = (*inner, *out.shape, block.width)
-        axes = (*range(len(shared)), *range(position, position + len(free)), len(full) - 1)
-        factors.append(lax.broadcast_in_dim(ordered, full, axes))
-        position += len(free)
-    return [jnp.sum(factors[0] * factors[1], tuple(range(len(inner))), dtype=out.dtype)]
-
-
 def _bitcast(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
     return op.bind(block.lanes(args[0])) if args[0].shape == op.outputs[0].shape else None
 
@@ -134,7 +113,10 @@ RULES: dict[str, Rule] = {
     "bitcast_convert_type": _bitcast,
     "broadcast_in_dim": _broadcast,
     "cumsum": _cumsum,
-    "dot_general": _dot,
+    "cholesky": matrices.cholesky,
+    "dot_general": matrices.dot,
+    "lu": matrices.lu,
+    "triangular_solve": matrices.triangular_solve,
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,
     "gather": indexing.gather,
