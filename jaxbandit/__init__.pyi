@@ -14,6 +14,8 @@ from .api.simulate import simulate as simulate
 from .api.tune import tune as tune
 from .core.agent import Agent as Agent
 from .core.agent import Pull as Pull
+from .core.context import ContextualAgent as ContextualAgent
+from .core.context import in_context as in_context
 from .core.environment import Environment as Environment
 from .core.interaction import Step as Step
 from .core.recorder import Recorder as Recorder

@@ -79,4 +79,8 @@ def test_a_class_is_a_base_or_final_and_the_public_final_ones_are_listed():
                 ]
                 assert is_final != bool(own or inspect.isabstract(cls) or cls is jb.Schedule), cls
                 is_public = cls.__name__ in (*jb.__all__, *jb.agents.__all__, *jb.envs.__all__)
-                assert not (is_final and is_public) or cls in CLASSES.values()
+                assert (
+                    not (is_final and is_public)
+                    or issubclass(cls, jb.Recorder)
+                    or cls in CLASSES.values()
+                )

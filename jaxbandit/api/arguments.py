@@ -22,7 +22,8 @@ _PER_DECADE = 40
 
 
 Maker = Callable[[Any, int], Agent]  # makes an agent for an environment and a horizon
-Agents = Agent | Maker | Sequence[Agent | Maker] | Mapping[str, Agent | Maker]
+# mypy calls a list of agents with different states a list of objects.
+Agents = Agent | Maker | Sequence[object] | Mapping[str, object]
 Environments = Environment | Sequence[Environment] | Mapping[str, Environment]
 
 

@@ -15,7 +15,9 @@ from jaxbandit.api.arguments import Agents
 from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import MOST_STEPS, OPEN_FRACTION, one_of, require, whole_number
+from jaxbandit.core.context import reads_context
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.interaction import has_contexts
 from jaxbandit.core.pairing import require_runnable, require_suited
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.suggestions import suggestion
@@ -175,16 +177,18 @@ def operating_characteristics(
     options |= {"steps": steps, "record_at": 1}
     rows: dict[tuple[str, str], Figure] = {}
     own = [estimator] if isinstance(estimator, Recorder) else []
+    judged = [] if has_contexts(env) else ["recommendation"]
     for label, design in designs.items():
         nulls = [
             trial.statistics(trial.simulate(design, world, keep=trial.contrasts, **options))[:, 0]
             for world in (0, 1)
         ]
         real = trial.simulate(
-            design, 2, keep=["estimates", "recommendation", trial.contrasts, *own], **options
+            design, 2, keep=["estimates", *judged, trial.contrasts, *own], **options
         )
         figures = trial.rates(*nulls, trial.statistics(real)[:, 0])  # type: ignore[call-arg]
-        figures["best_arm_chosen"] = proportion(~real.error.values)
+        if judged:
+            figures["best_arm_chosen"] = proportion(~real.error.values)
         figures["reward"] = _mean(real.run_reward)
         figures["reward_given_up"] = _mean(real.run_regret)
         if "stopped_at" in real:
@@ -240,7 +244,7 @@ def power_curve(
             trial.contrasts.estimator,
             *([stop.watching(design, env)] if (stop := options.get("stop")) else []),
         )
-        is_fixed = isinstance(trial.designs[label], Agent)
+        is_fixed = isinstance(trial.designs[label], Agent) and not reads_context(design)
         at_once = is_fixed and all(_ignores_horizon(part, env.arms, ends) for part in parts)
         for group in [ends] if at_once else [[end] for end in ends]:
             design = arguments.agent_for(label, trial.designs[label], env, group[-1])

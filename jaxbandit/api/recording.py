@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import PROBABILITY, require
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.interaction import has_steady_means
+from jaxbandit.core.interaction import has_contexts, has_steady_means
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.loop import faults, recorders
@@ -29,6 +29,11 @@ def _probabilities(agent: Agent, env: Environment, steps: int) -> list[Recorder]
 
 
 def _recommendation(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
+    if has_contexts(env):
+        raise ValueError(
+            f"keep='recommendation' judges one arm, but in {env!r} the best arm depends on the "
+            "context."
+        )
     return [recorders.Recommendation(agent.offers("recommend"), env.overall_means(steps))]
 
 

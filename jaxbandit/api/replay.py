@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
@@ -28,9 +29,16 @@ def _arm_axes(interaction: Interaction) -> dict[str, list[int]]:
     """Which axes of the state run over the arms: those that grow with them."""
     arms = interaction.env.arms
 
+    def first(interaction: Interaction, count: int) -> Any:
+        with jax.enable_x64(interaction.precision.env):
+            context = interaction.context(interaction.env.init(jax.random.key(0)), jnp.int32(1))
+        if getattr(context, "ndim", 0) == 2 and len(context) == arms:  # a row for each arm
+            context = jnp.resize(context, (count, context.shape[1]))
+        return interaction.agent_state(count, context)
+
     def shapes(agent: Agent, arms: int) -> dict[str, Any]:
         with engine_settings():
-            state = jax.eval_shape(lambda: interaction._replace(agent=agent).agent_state(arms))
+            state = jax.eval_shape(lambda: first(interaction._replace(agent=agent), arms))
         return {name: leaf.shape for name, leaf in named_leaves(state).items()}
 
     def lengthened(leaf: Any) -> Any:
@@ -80,7 +88,8 @@ def replay(
     variables, arm_axes = {}, _arm_axes(Interaction(agent, env, steps, precision))
     for name, values in steps_of(cell, run, progress).items():
         dims = [f"{name}_{i}" for i in range(values.ndim - 1)]
-        if axes := arm_axes.get(name, [0] * (name in ("means", "probabilities"))):
+        has_rows = name == "context" and values.shape[1:-1] == (env.arms,)
+        if axes := arm_axes.get(name, [0] * (has_rows or name in ("means", "probabilities"))):
             dims[axes[0]] = "action"
         dtype = int if name == "arm" else cell.compiled.run.snapshots[name].dtype
         variables[name] = ("step", *dims), values.astype(dtype)

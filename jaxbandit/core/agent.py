@@ -17,7 +17,8 @@ class Pull(NamedTuple):
     """One observation.
 
     The engine fills in the step, a fresh key and, where the outermost agent has
-    `probabilities`, the chance with which the arm was really drawn.
+    `probabilities`, the chance with which the arm was really drawn. An agent that reads
+    contexts also gets the one on which the arm was chosen.
     """
 
     arm: Scalar
@@ -25,6 +26,7 @@ class Pull(NamedTuple):
     t: Scalar = None
     key: Any = None
     probability: Scalar = None
+    context: Any = None
 
 
 class _Defaults:

@@ -37,6 +37,10 @@ class Environment(Spec, _Defaults):
     def reward(self, key: Array, state: Any, arm: Scalar, t: Scalar) -> Array:
         """One reward for pulling `arm` at step t."""
 
+    def context(self, state: Any, t: Scalar) -> Any:
+        """What a contextual agent sees before step t. Draw it in `init` and `advance`."""
+        return None
+
     def update(self, state: Any, pull: Pull) -> Any:
         """The state after a pull, and before `advance`: for arms that change when pulled."""
         return state

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.context import ContextualAgent, in_context, reads_context
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.spec import specs_in
 from jaxbandit.core.trimming import Needs, trimmed
 from jaxbandit.vectorize.program import Program, is_key, trace
 
@@ -22,6 +24,7 @@ class Step(NamedTuple):
     means: Array  # the true means at this step
     probabilities: Any  # what the arm was drawn from; None unless the agent says
     agent: Agent
+    context: Any = None
 
     @property
     def regret(self) -> Array:
@@ -129,11 +132,33 @@ class Interaction(NamedTuple):
     env_key: Callable[[Array], Array] = _same
     strict_keys: bool = False  # raise NeedsJaxKeys
 
-    def agent_state(self, arms: int, key: Array | None = None) -> Any:
+    def _deciding(self, context: Any) -> tuple[Agent, Any]:
+        """The agent as an ordinary one, and what it sees of the context, in its own precision."""
+        if not reads_context(self.agent):
+            return self.agent, None
+        if context is None:
+            name = next(
+                type(x).__name__ for x in specs_in(self.agent) if isinstance(x, ContextualAgent)
+            )
+            raise ValueError(
+                f"{name} needs contexts, and this {type(self.env).__name__} gives none. Try "
+                "LinearMeans or Cases, or envs.Classification."
+            )
+        seen = jax.tree.map(
+            lambda x: x.astype(float) if jnp.issubdtype(x.dtype, jnp.floating) else x, context
+        )
+        return in_context(self.agent, seen), seen
+
+    def context(self, state: Any, t: Array) -> Any:
+        with jax.enable_x64(self.precision.env):
+            return jax.tree.map(jnp.asarray, self.env.context(state, t.astype(int)))
+
+    def agent_state(self, arms: int, context: Any, key: Array | None = None) -> Any:
         with jax.enable_x64(self.precision.agent):
-            state = self.agent.init(arms, self.horizon)
+            agent, _ = self._deciding(context)
+            state = agent.init(arms, self.horizon)
             if key is not None and self.agent.offers("prepare"):
-                prepared = self.agent.prepare(self.agent_key(key), state)
+                prepared = agent.prepare(self.agent_key(key), state)
                 state = conformed(type(self.agent).__name__, "prepare", state, prepared)
             return jax.tree.map(_strong, trimmed(state, self.precision.needs))
 
@@ -142,7 +167,11 @@ class Interaction(NamedTuple):
         with jax.enable_x64(self.precision.env):
             env_state = self.env.init(self.env_key(jax.random.fold_in(key, 0)))
             states = States(
-                self.agent_state(self.env.arms, jax.random.fold_in(key, 2**32 - 2)),
+                self.agent_state(
+                    self.env.arms,
+                    self.context(env_state, jnp.int32(1)),
+                    jax.random.fold_in(key, 2**32 - 2),
+                ),
                 jax.tree.map(_strong, env_state),
             )
         if self.strict_keys:
@@ -151,7 +180,8 @@ class Interaction(NamedTuple):
 
         def first_step(states: States) -> States:
             after, step, _ = self.step(key, states, jnp.int32(1))
-            shapes.append(jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), step[:-1]))
+            arrays = step._asdict() | {"agent": None}
+            shapes.append(jax.eval_shape(lambda: Step(**arrays)))
             return after
 
         shapes: list[Any] = []
@@ -159,14 +189,14 @@ class Interaction(NamedTuple):
 
     def step(self, key: Array, states: States, t: Array) -> tuple[States, Step, Pull]:
         """Step t of the run with this key. Its draws depend on nothing else."""
-        agent, env = self.agent, self.env
-        who, where = type(agent).__name__, type(env).__name__
+        env, context = self.env, self.context(states.env, t)
+        who, where = type(self.agent).__name__, type(env).__name__
         select_key, reward_key, pull_key, advance_key = jax.random.split(
             jax.random.fold_in(key, t), 4
         )
 
         with jax.enable_x64(self.precision.agent):
-            now = t.astype(int)
+            now, (agent, seen) = t.astype(int), self._deciding(context)
             arm = agent.select(self.agent_key(select_key), states.agent, now)
             arm, chances = _arm(who, arm), None
             if agent.offers("probabilities"):
@@ -178,16 +208,27 @@ class Interaction(NamedTuple):
             means = _shaped(f"{where}.means", env.means(states.env, t), (env.arms,)).astype(float)
             reward = env.reward(self.env_key(reward_key), states.env, arm, t)
             reward = _shaped(f"{where}.reward", reward, ()).astype(float)
-            felt = Pull(arm, reward, t, self.env_key(jax.random.fold_in(advance_key, 2**32 - 1)))
+            felt = Pull(
+                arm,
+                reward,
+                t,
+                self.env_key(jax.random.fold_in(advance_key, 2**32 - 1)),
+                None,
+                context,
+            )
             changed = conformed(where, "update", states.env, env.update(states.env, felt))
             advanced = env.advance(self.env_key(advance_key), changed, t)
             advanced = conformed(where, "advance", states.env, advanced)
 
         with jax.enable_x64(self.precision.agent):
             chance = None if chances is None else chances[arm]
-            pull = Pull(arm, reward.astype(float), now, self.agent_key(pull_key), chance)
+            pull = Pull(arm, reward.astype(float), now, self.agent_key(pull_key), chance, seen)
             learned = conformed(who, "update", states.agent, agent.update(states.agent, pull))
-        return States(learned, advanced), Step(now, arm, reward, means, chances, agent), pull
+        return (
+            States(learned, advanced),
+            Step(now, arm, reward, means, chances, self.agent, context),
+            pull,
+        )
 
 
 def has_steady_means(env: Environment) -> bool:
@@ -203,3 +244,11 @@ def has_steady_means(env: Environment) -> bool:
     state, (means, *after) = program.inputs[:-4], program.outputs
     reads_t = program.inputs[-1] in Program.computing(program.inputs, program.ops, [means]).used
     return after == state and not reads_t
+
+
+def has_contexts(env: Environment) -> bool:
+    with jax.numpy_dtype_promotion("standard"):
+        return (
+            jax.eval_shape(lambda: env.context(env.init(jax.random.key(0)), jnp.asarray(1)))
+            is not None
+        )

@@ -155,6 +155,8 @@ class _Drive:
         )
 
     def _cause(self, totals: dict[str, np.ndarray]) -> str:
+        if totals["_bad_leaf"] > len(self.run.state_names):
+            return "the context is NaN or infinite."
         if arm := int(totals["_bad_arm"]):
             hint = " random_argmax and categorical give -1 for a NaN score." if arm == -1 else ""
             last = self.job.parts.env.arms - 1

@@ -43,8 +43,8 @@ class _Metric(Recorder):
                 raise
             self._call(state, step._replace(probabilities=step.means))  # raises any other cause
             raise ValueError(
-                f"The metric {self.name!r} reads step.probabilities, and {step.agent!r} has "
-                "none. For Thompson sampling, wrap it in agents.Explicit."
+                f"The metric {self.name!r} reads step.probabilities, and "
+                f"{type(step.agent).__name__} has none. Wrap Thompson sampling in agents.Explicit."
             ) from error
         if value.shape not in ((), step.means.shape):
             raise TypeError(

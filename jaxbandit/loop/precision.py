@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxbandit.core.context import reads_context
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Precision
 from jaxbandit.core.spec import specs_in
@@ -31,6 +32,7 @@ class Scale(NamedTuple):
     fine: float  # the differences between them that matter
     ties: bool  # rewards repeat
     largest_whole: float  # inf unless the rewards are whole and bounded
+    feature_size: float  # the largest number in a context
 
 
 def _asks_for_float64(parts: Any, steps: int) -> bool:
@@ -82,10 +84,25 @@ def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
         squares_fail = size > 1e12 or fine < 1e-12
         wide = wide or squares_fail or steps > most_steps or size / fine > 2**12
 
+    features = [
+        sample.contexts,
+        *(
+            rows
+            for spec in specs_in(env)
+            if (rows := getattr(spec, "listed_features", None)) is not None
+        ),
+    ]
+    # A feature that varies only in its last digits
+    wide = wide or any(
+        np.any(((sd := x.std(0)) > 0) & (sd < np.abs(x).max(0) / 2**12) & (np.ptp(x, 0) > 0))
+        for x in features
+    )
+    feature_size = max(float(np.abs(x).max()) for x in features)
+
     repeated = len(np.unique(sample.rewards)) < sample.rewards.size - 1
     ties = support.whole or listed is not None or repeated
     largest = max(-support.low, support.high) if support.whole else math.inf
-    return Scale(wide, size, fine, ties, largest)
+    return Scale(wide, size, fine, ties, largest, feature_size)
 
 
 def _needs_float64(learner: Any, scale: Scale, steps: int) -> bool:
@@ -98,6 +115,10 @@ def _needs_float64(learner: Any, scale: Scale, steps: int) -> bool:
             shares += [abs(leaf), 1 / abs(leaf), abs(1 - leaf) or 1]
         elif isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
             shares.append(1 / np.abs(leaf).max(initial=1, where=np.isfinite(leaf)))
+    if reads_context(learner):  # sums of squared features grow that much faster
+        size = scale.feature_size if 0 < scale.feature_size < math.inf else 1
+        shares += [size, 1 / size]
+        steps = math.ceil(steps * max(min(size, 1e9) / 2, 1) ** 2)
     resolution = min(scale.fine / scale.size, 2**-4) if scale.size > 0 else 2**-4
     return bool(min(shares) * resolution < _LEAST_SHARE) or _asks_for_float64(learner, steps)
 

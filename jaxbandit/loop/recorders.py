@@ -149,7 +149,9 @@ class Trace(Recorder):
         named = {"arm": step.arm, "reward": step.reward, "means": step.means}
         if step.probabilities is not None:
             named["probabilities"] = step.probabilities
-        return named | (named_leaves(state) if self.with_state else {})
+        return named | (
+            named_leaves(state) | named_leaves(step.context, "context") if self.with_state else {}
+        )
 
     def snapshots(self, record: Any, state: Any) -> Named:
         return record
@@ -158,8 +160,8 @@ class Trace(Recorder):
         return {}
 
 
-def named_leaves(state: Any) -> Named:
+def named_leaves(state: Any, prefix: str = "state") -> Named:
     """A state's arrays, under the names that `replay` gives them."""
     leaves = (item for item in jax.tree.leaves_with_path(state) if not is_key(item[1]))
     named = ((jax.tree_util.keystr(path, simple=True, separator="_"), x) for path, x in leaves)
-    return {f"state_{name}" if name else "state": leaf for name, leaf in named}
+    return {f"{prefix}_{name}" if name else prefix: leaf for name, leaf in named}

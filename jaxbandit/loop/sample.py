@@ -46,7 +46,13 @@ def _sample(static: Any, wide: bool, adapters: dict[str, Any], numbers: Any, tim
         def visit(states: Any, t: Array) -> Any:
             after, step, _ = interaction.step(key, states, t)
             some = step.means[:: -(-env.arms // _MOST_ARMS)]
-            return cast_like(states, after), (some, step.reward, step.means[step.arm])
+            floats = [
+                x.ravel()[:_MOST_ARMS]
+                for x in jax.tree.leaves(step.context)
+                if jnp.issubdtype(x.dtype, jnp.number)
+            ]
+            seen = jnp.concatenate([jnp.zeros(1), *floats])
+            return cast_like(states, after), (some, step.reward, step.means[step.arm], seen)
 
         return lax.scan(visit, interaction.start(key)[0], times)[1]
 
@@ -84,6 +90,7 @@ class Sample(NamedTuple):
     means: np.ndarray  # (runs, times, arms)
     rewards: np.ndarray  # (runs, times)
     noise: np.ndarray  # the rewards less their means
+    contexts: np.ndarray  # (runs × times, their numbers)
     has_long_integers: bool
 
 
@@ -109,6 +116,12 @@ def draw_sample(env: Environment, steps: int, moment: Moment) -> Sample:
 
     sampler = _SAMPLERS.get(moment, repr(env), env, static, traced)
     numbers = numbers if sampler.wide else split_numbers(env, False)[0]
-    means, rewards, expected = sampler(*numbers, times)
+    means, rewards, expected, contexts = sampler(*numbers, times)
     with np.errstate(invalid="ignore"):
-        return Sample(means, rewards, rewards - expected, sampler.has_long_integers)
+        return Sample(
+            means,
+            rewards,
+            rewards - expected,
+            contexts.reshape(rewards.size, -1),
+            sampler.has_long_integers,
+        )

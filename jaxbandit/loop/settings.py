@@ -24,6 +24,7 @@ def engine_settings() -> Iterator[None]:
         jax.debug_infs(False),
         jax.check_tracer_leaks(False),
         jax.transfer_guard("allow"),
+        jax.default_matmul_precision("highest"),  # a GPU would otherwise keep 10 bits
         compat.without_scan3(),
     ):
         yield

@@ -30,6 +30,7 @@ from jaxbandit.loop.names import checked_finals
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.tally import Layout
 from jaxbandit.vectorize import philox
+from jaxbandit.vectorize.primitives import MATRICES
 from jaxbandit.vectorize.program import Program, fingerprint, is_key, trace
 
 
@@ -79,16 +80,14 @@ class TracedRun:
     @functools.cached_property
     def cost(self) -> int:
         """Roughly how many of the cheapest agent's steps one step is worth."""
-        return max(
-            sum(
-                var.size
-                for op in self.step.walk()
-                for var in op.outputs
-                if "scatter" not in op.name
-            )
-            // 400,
-            1,
-        )
+        made = (var for op in self.step.walk() if "scatter" not in op.name for var in op.outputs)
+        return max((sum(var.size for var in made) + self.matrix_bytes // 4) // 400, 1)
+
+    @functools.cached_property
+    def matrix_bytes(self) -> int:
+        """Of the matrices that each step reads whole."""
+        read = {var for op in self.step.walk() if op.name in MATRICES for var in op.inputs}
+        return sum(var.size * var.dtype.itemsize for var in read)
 
     @functools.cached_property
     def carry_bytes(self) -> int:
@@ -110,7 +109,7 @@ class _Run:
         parts, precision, none = self.parts, self.setting.precision, jnp.int32(0)
         states, shapes = self.interaction.start(self.key)
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        blank, steps = Step._make((*zeros, parts.agent)), self.setting.steps
+        blank, steps = zeros._replace(agent=parts.agent), self.setting.steps
         recorded = settled(
             tuple(recorder.start(states.agent, blank, steps) for recorder in parts.recorders),
             lambda recorded: self._recorded(recorded, states.agent, blank),
@@ -120,7 +119,7 @@ class _Run:
             with jax.enable_x64(precision.stop):
                 pull = Pull(blank.arm, blank.reward, blank.t, self.interaction.agent_key(self.key))
                 monitor = trimmed(parts.stop.init(parts.env.arms, steps), precision.needs)
-                monitor = settled(monitor, lambda m: self._watched(m, pull, blank.probabilities))
+                monitor = settled(monitor, lambda m: self._watched(m, pull, blank))
             read = trace(self._reports, states.agent, recorded, self.key)[0]
             leaves = zip(jax.tree.leaves(states.agent), read.inputs, strict=False)
             frozen = [leaf if var in read.used else None for leaf, var in leaves]
@@ -136,10 +135,12 @@ class _Run:
             for recorder, record in zip(self.parts.recorders, recorded, strict=True)
         )
 
-    def _watched(self, monitor: Any, pull: Pull, chances: Array | None) -> Any:
+    def _watched(self, monitor: Any, pull: Pull, step: Step) -> Any:
         stop: Any = self.parts.stop
-        chance = None if chances is None else chances[pull.arm]
-        seen = Pull(pull.arm, pull.reward.astype(float), pull.t.astype(int), pull.key, chance)
+        chance = None if step.probabilities is None else step.probabilities[pull.arm]
+        seen = Pull(
+            pull.arm, pull.reward.astype(float), pull.t.astype(int), pull.key, chance, step.context
+        )
         return conformed(type(stop).__name__, "update", monitor, stop.update(monitor, seen))
 
     def _reports(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Any:
@@ -173,7 +174,7 @@ class _Run:
         flows = self._flows(states.agent, step)
         if parts.stop:
             with jax.enable_x64(self.setting.precision.stop):
-                monitor = self._watched(carry.monitor, pull, step.probabilities)
+                monitor = self._watched(carry.monitor, pull, step)
                 done = jnp.asarray(parts.stop.done(monitor, t.astype(int)), bool)
             chex.assert_rank(
                 done,
@@ -185,6 +186,12 @@ class _Run:
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
         if self.setting.checks:
             after = after._replace(top_arm=jnp.maximum(carry.top_arm, step.arm.astype(np.uint32)))
+            floats = (
+                x for x in jax.tree.leaves(pull.context) if jnp.issubdtype(x.dtype, jnp.floating)
+            )
+            after = _flag_nans(
+                after, [(len(jax.tree.leaves(states.agent)), jnp.sum(x - x)) for x in floats]
+            )
         if parts.stop:
             active = carry.stopped_at == 0
             flows = {name: jnp.where(active, flow, 0) for name, flow in flows.items()}

@@ -33,7 +33,7 @@ class Wrapper(Agent[State]):
         leaves, structure = jax.tree.flatten(state, is_leaf=lambda part: part is first)
         if not any(leaf is first for leaf in leaves):
             raise TypeError(
-                f"{type(self).__name__} needs a `prepare` of its own around {self.agent!r}."
+                f"{type(self).__name__} needs a `prepare` of its own, since its agent has one."
             )
         prepared = self.agent.prepare(key, first)
         return jax.tree.unflatten(structure, [prepared if x is first else x for x in leaves])

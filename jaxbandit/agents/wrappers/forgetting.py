@@ -1,5 +1,6 @@
 """Forgetting old rewards, for means that change."""
 
+import math
 from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
@@ -7,8 +8,9 @@ from jax import Array
 
 from jaxbandit.agents.wrappers.base import Wrapper, when
 from jaxbandit.agents.wrappers.queue import PullQueue
-from jaxbandit.core.agent import Pull
+from jaxbandit.core.agent import Pull, State
 from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION
+from jaxbandit.core.context import reads_context
 from jaxbandit.core.trimming import Needs, trimmed
 
 
@@ -21,6 +23,13 @@ def require_method(wrapper: Wrapper, method: str) -> None:
         )
 
 
+class _Forgetting(Wrapper[State]):
+    @property
+    def float32_steps(self) -> float:
+        """A linear model that forgets must factor its Gram matrix, which costs half the digits."""
+        return 0 if reads_context(self.agent) else math.inf
+
+
 class Window(NamedTuple):
     inner: Any
     queue: PullQueue
@@ -30,7 +39,7 @@ class Window(NamedTuple):
 
 
 @final
-class SlidingWindow(Wrapper[Window]):
+class SlidingWindow(_Forgetting[Window]):
     """The agent knows only the last `window` pulls, and its t stops at `window`.
 
     Around UCB this is SW-UCB of Garivier and Moulines (2011). `true_t` passes on the real t.
@@ -45,7 +54,7 @@ class SlidingWindow(Wrapper[Window]):
 
     def init(self, arms: int, horizon: int) -> Window:
         size = min(self.window, horizon)
-        return Window(self.agent.init(arms, horizon), PullQueue.empty(size))
+        return Window(self.agent.init(arms, horizon), PullQueue.empty(size, self.agent))
 
     def view(self, state: Window, t: Any) -> tuple[Any, Any]:
         return state.inner, t if self.true_t else jnp.minimum(t, state.queue.size)
@@ -68,7 +77,7 @@ class Discount(NamedTuple):
 
 
 @final
-class Discounted(Wrapper[Discount]):
+class Discounted(_Forgetting[Discount]):
     """Before each observation every arm's data fade by `gamma`; t is the total faded count.
 
     Around UCB this is D-UCB of Garivier and Moulines (2011). The prior never fades.

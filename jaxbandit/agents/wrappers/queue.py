@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.core.agent import Pull
+from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.context import context_of
 
 
 class PullQueue(NamedTuple):
@@ -16,9 +17,11 @@ class PullQueue(NamedTuple):
     pushed: Array
 
     @classmethod
-    def empty(cls, size: int) -> "PullQueue":
+    def empty(cls, size: int, agent: Agent) -> "PullQueue":
         whole = jnp.zeros(size, jnp.int32)
-        return cls(Pull(whole, jnp.zeros(size), whole + 1, None, jnp.ones(size)), jnp.int32(0))
+        contexts = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), context_of(agent))
+        pulls = Pull(whole, jnp.zeros(size), whole + 1, None, jnp.ones(size), contexts)
+        return cls(pulls, jnp.int32(0))
 
     @property
     def size(self) -> int:
@@ -39,6 +42,10 @@ class PullQueue(NamedTuple):
         def write(column: Any, value: Any) -> Any:
             if column is None or value is None:
                 return column
-            return column.at[self.next_place].set(jnp.asarray(value).astype(column.dtype))
+            return jax.tree.map(
+                lambda a, x: a.at[self.next_place].set(jnp.asarray(x).astype(a.dtype)),
+                column,
+                value,
+            )
 
         return PullQueue(Pull(*map(write, self.pulls, pull)), self.pushed + 1)

@@ -9,6 +9,7 @@ from jaxbandit.agents.wrappers.detectors import Detector
 from jaxbandit.agents.wrappers.forgetting import require_method
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import PROBABILITY, one_of
+from jaxbandit.core.context import reads_context
 from jaxbandit.sampling import bernoulli, uniform_index
 from jaxbandit.support import Support
 
@@ -36,6 +37,11 @@ class Restarting(Wrapper[Watched]):
     def __check_init__(self) -> None:
         self.require(scope=one_of("local", "global"), exploration=PROBABILITY)
         require_method(self, "discount")
+        if reads_context(self.agent):
+            raise TypeError(
+                f"Restarting watches each arm's mean, which for {self.agent!r} moves with the "
+                "context. Use SlidingWindow or Discounted, or put Restarting inside PerContext."
+            )
         self.require_kind("detector", Detector, "one such as GLR()")
 
     @property

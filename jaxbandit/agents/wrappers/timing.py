@@ -12,6 +12,7 @@ from jaxbandit.agents.wrappers.base import Wrapper, promoted, when
 from jaxbandit.agents.wrappers.queue import PullQueue
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, STEPS
+from jaxbandit.core.context import reads_context
 from jaxbandit.core.spec import Spec
 from jaxbandit.sampling import categorical, uniform, uniform_index
 
@@ -36,7 +37,7 @@ class Batched(Wrapper[Batch]):
         self.require(size=AT_LEAST_ONE)
 
     def _frozen_probabilities(self, inner: Any, t: Any) -> Array | None:
-        if self.size == 1 or not self.offers("probabilities"):
+        if self.size == 1 or reads_context(self.agent) or not self.offers("probabilities"):
             return None
         return self.agent.probabilities(inner, jnp.asarray(t, int))
 
@@ -135,9 +136,9 @@ class Delayed(Wrapper[Pending]):
     def init(self, arms: int, horizon: int) -> Pending:
         inner = self.agent.init(arms, horizon)
         if not isinstance(self.steps, Delay):
-            return Pending(inner, PullQueue.empty(min(self.steps, horizon)), None)
+            return Pending(inner, PullQueue.empty(min(self.steps, horizon), self.agent), None)
         size = min(self.steps.longest, horizon) + 1  # type: ignore[attr-defined]
-        return Pending(inner, PullQueue.empty(size), jnp.full(size, -1, jnp.int32))
+        return Pending(inner, PullQueue.empty(size, self.agent), jnp.full(size, -1, jnp.int32))
 
     def view(self, state: Pending, t: Any) -> tuple[Any, Any]:
         return state.inner, t
