@@ -8,6 +8,10 @@ from .changing import RandomWalk as RandomWalk
 from .changing import ReflectedWalk as ReflectedWalk
 from .changing import Rotting as Rotting
 from .changing import Sinusoid as Sinusoid
+from .classification import Classification as Classification
+from .contextual import Cases as Cases
+from .contextual import LinearMeans as LinearMeans
+from .contextual import LogisticMeans as LogisticMeans
 from .data import Empirical as Empirical
 from .data import Table as Table
 from .families import Bernoulli as Bernoulli

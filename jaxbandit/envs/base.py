@@ -44,6 +44,10 @@ class Means(Spec, _HasArms):
         """The means at step t; by default the state itself."""
         return state
 
+    def context(self, state: Any, t: Scalar) -> Any:
+        """What a contextual agent sees before step t."""
+        return None
+
     def update(self, state: Any, pull: Pull) -> Any:
         """The state after a pull, and before `advance`."""
         return state
@@ -111,6 +115,9 @@ class Driven(Environment):
 
     def update(self, state: Any, pull: Pull) -> Any:
         return self.process.update(state, pull)
+
+    def context(self, state: Any, t: Scalar) -> Any:
+        return self.process.context(state, t)
 
     def advance(self, key: Array, state: Any, t: Scalar) -> Any:
         return self.process.advance(key, state, t)

@@ -43,6 +43,9 @@ class _FromStart(Means):
         """A state is that of `start`, then this process's own."""
         return self.start.update(state[0], pull), state[1]
 
+    def context(self, state: Any, t: Scalar) -> Any:
+        return self.start.context(state[0], t)
+
 
 class _Walk(_FromStart):
     """`start`, plus the sum of a normal draw for each step."""
@@ -159,6 +162,11 @@ class RandomSwitches(_FromStart):
 
     def update(self, state: Any, pull: Pull) -> Any:
         return super().update(state, pull._replace(arm=state[1][pull.arm]))
+
+    def context(self, state: Any, t: Scalar) -> Any:
+        context = super().context(state, t)
+        has_rows = getattr(context, "shape", ())[:-1] == (self.arms,)
+        return context[state[1]] if has_rows else context
 
     def advance(self, key: Array, state: Any, t: Scalar) -> tuple[Any, Array]:
         switch_key, start_key, order_key, own_key = jax.random.split(key, 4)

@@ -1,7 +1,7 @@
 """Environments made from data."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, final
 
 import equinox as eqx
@@ -15,54 +15,9 @@ from jaxbandit.core.agent import Scalar
 from jaxbandit.core.describe import digest
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.envs.frames import aligned, as_frame, as_names, as_numbers
 from jaxbandit.sampling.choice import position
 from jaxbandit.support import Support
-
-
-def _frame(what: str, data: Any) -> pd.DataFrame:
-    if isinstance(data, str) or np.ndim(data if not isinstance(data, Mapping) else [[0]]) != 2:
-        raise TypeError(f"{what} must be a 2-D array or a DataFrame, got shape {np.shape(data)}.")
-    frame = pd.DataFrame(np.asarray(data) if isinstance(data, Array) else data)
-    if frame.empty:
-        raise ValueError(f"{what} is empty.")
-    return frame
-
-
-def _numbers(what: str, frame: pd.DataFrame) -> np.ndarray:
-    """The frame as floats, or an error that gives the place of its first bad cell."""
-    columns = [
-        column.astype(str) if column.dtype.kind in "mM" else column for _, column in frame.items()
-    ]
-    values = np.stack(
-        [pd.to_numeric(c, errors="coerce").to_numpy(float, na_value=np.nan) for c in columns], 1
-    )
-    if not np.isfinite(values).all():
-        row, column = np.argwhere(~np.isfinite(values))[0]
-        cell = frame.iat[row, column]
-        problem = "a missing value" if pd.isna(cell) else f"'{cell}', which is not a finite number,"
-        raise ValueError(
-            f"{what} has {problem} in row {frame.index[row]}, column '{frame.columns[column]}'."
-        )
-    return values
-
-
-def _text(name: Any) -> str:
-    return ", ".join(map(str, name)) if isinstance(name, tuple) else str(name)
-
-
-def _names(
-    what: str, labels: pd.Index, given: Sequence[Any] | None
-) -> tuple[str | int, ...] | None:
-    if given is None and labels.equals(pd.RangeIndex(len(labels))):
-        return None
-    given = list(labels if given is None else given)
-    whole = all(isinstance(name, int | np.integer) and not isinstance(name, bool) for name in given)
-    names = pd.Index([int(name) if whole else _text(name) for name in given], object)
-    if len(names) != len(labels):
-        raise ValueError(f"{what} has {len(labels)} arms, but {len(names)} names.")
-    if names.has_duplicates:
-        raise ValueError(f"{what} has two arms named {names[names.duplicated()][0]!r}.")
-    return tuple(names)
 
 
 def _support_of(values: np.ndarray) -> Support:
@@ -82,9 +37,9 @@ class Table(Environment):
     support: Support = eqx.field(static=True)
 
     def __init__(self, rewards: Any, arm_names: Sequence[Any] | None = None) -> None:
-        frame = _frame("Table.rewards", rewards)
-        self.rewards = _numbers("Table.rewards", frame)
-        self.arm_names = _names("Table", frame.columns, arm_names)
+        frame = as_frame("Table.rewards", rewards)
+        self.rewards = as_numbers("Table.rewards", frame)
+        self.arm_names = as_names("Table", frame.columns, arm_names)
         self.support = _support_of(self.rewards)
 
     @property
@@ -141,15 +96,16 @@ class Empirical(Environment):
             raise ValueError(
                 f"Empirical needs {' and '.join(columns)} of one length above 0, got {lengths}."
             )
-        columns |= _aligned(
-            {role: x for role, x in given.items() if isinstance(x, pd.Series)}, columns
-        )
+        series = [role for role, value in given.items() if isinstance(value, pd.Series)]
+        for role in series[1:]:
+            what = f"Empirical's {series[0]} and {role}"
+            columns[role] = aligned(what, columns[role], columns[series[0]].index)
         arms = pd.Categorical(columns["arm"])
         if (missing := arms.codes < 0).any():
             raise ValueError(
                 f"Empirical has a missing arm in row {columns['arm'].index[missing.argmax()]}."
             )
-        rewards = _numbers("Empirical", columns["reward"].to_frame())[:, 0]
+        rewards = as_numbers("Empirical", columns["reward"].to_frame())[:, 0]
         counts = (
             np.ones(len(rewards)) if weight is None else _counts(columns["weight"].to_frame())[:, 0]
         )
@@ -171,7 +127,7 @@ class Empirical(Environment):
         self.averages = (
             np.bincount(tally.index.get_level_values(0), tally.to_numpy() * self.outcomes) / sizes
         )
-        self.arm_names = _names("Empirical", arms.categories, None)
+        self.arm_names = as_names("Empirical", arms.categories, None)
         self.support = _support_of(self.outcomes)
 
     @classmethod
@@ -186,7 +142,7 @@ class Empirical(Environment):
         >>> Empirical.from_counts([[9, 1], [6, 4]], outcomes=[0, 1]).averages
         array([0.1, 0.4])
         """
-        frame = _frame("Empirical's counts", counts)
+        frame = as_frame("Empirical's counts", counts)
         table, labels = _counts(frame), frame.columns if outcomes is None else pd.Index(outcomes)
         values = pd.to_numeric(labels, errors="coerce").to_numpy(float)
         if len(values) != table.shape[1] or not np.isfinite(values).all():
@@ -194,7 +150,7 @@ class Empirical(Environment):
                 f"outcomes must give the reward for each of the {table.shape[1]} columns, "
                 f"got {labels.tolist()}."
             )
-        names = _names("Empirical", frame.index, arm_names) or range(len(table))
+        names = as_names("Empirical", frame.index, arm_names) or range(len(table))
         arms = pd.Categorical.from_codes(np.repeat(np.arange(len(table)), len(values)), names)
         return cls(arms, np.tile(values, len(table)), weight=table.ravel())
 
@@ -226,19 +182,6 @@ class Empirical(Environment):
         return jnp.asarray(self.outcomes, float)[position(self.ends, drawn)]
 
 
-def _aligned(series: dict[str, Any], columns: dict[str, pd.Series]) -> dict[str, pd.Series]:
-    """Series belong together by their index, as everywhere in pandas."""
-    index: Any = next((x.index for x in series.values()), None)
-    apart = {role: columns[role] for role, x in series.items() if not x.index.equals(index)}
-    for role, column in apart.items():
-        if not (column.index.is_unique and index.is_unique and column.index.isin(index).all()):
-            raise ValueError(
-                f"Empirical's {next(iter(series))} and {role} have different indexes, so their "
-                "rows cannot be matched. To match them by position, pass .to_numpy()."
-            )
-    return {role: column.reindex(index) for role, column in apart.items()}
-
-
 def _column(role: str, value: Any, data: pd.DataFrame | None) -> pd.Series:
     if data is not None:
         if value not in data.columns:
@@ -257,7 +200,7 @@ def _column(role: str, value: Any, data: pd.DataFrame | None) -> pd.Series:
 
 
 def _counts(frame: pd.DataFrame) -> np.ndarray:
-    counts = _numbers("Empirical's counts", frame)
+    counts = as_numbers("Empirical's counts", frame)
     if (wrong := (counts < 0) | (counts % 1 != 0)).any():
         row, column = np.argwhere(wrong)[0]
         raise ValueError(

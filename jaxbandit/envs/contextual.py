@@ -1,0 +1,183 @@
+"""Means that depend on a context, which the agent sees."""
+
+import abc
+import math
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxbandit import sampling
+from jaxbandit.core.agent import Scalar
+from jaxbandit.core.checks import AT_LEAST_ONE, FINITE, NON_NEGATIVE, is_traced, number_array
+from jaxbandit.core.fields import Converted, Numbers
+from jaxbandit.envs.base import Means
+from jaxbandit.envs.means import NormalMeans
+
+
+def _source(value: Means | Numbers | None) -> Any:
+    is_array = not isinstance(value, Means | None)
+    return number_array("Features or parameters", value, float) if is_array else value
+
+
+class _Model(Means):
+    """Means from x·θ. Features and parameters are arrays, or processes that give one vector."""
+
+    arms: int
+    dimension: int | None = None
+    features: Converted[Any, Means | Numbers | None] = eqx.field(default=None, converter=_source)
+    parameters: Converted[Any, Means | Numbers | None] = eqx.field(default=None, converter=_source)
+    shared: bool | None = None
+    redraw: bool = True
+
+    def __check_init__(self) -> None:
+        self.require(arms=AT_LEAST_ONE, dimension=AT_LEAST_ONE, features=FINITE, parameters=FINITE)
+        for name, (source, shape) in zip(("features", "parameters"), self._sides(), strict=True):
+            found = (source.arms,) if isinstance(source, Means) else source.shape
+            if found != (shape[-1:] if isinstance(source, Means) else shape):
+                kind = (
+                    "one model that the arms share" if self._is_shared else "a model for each arm"
+                )
+                raise ValueError(
+                    f"{type(self).__name__}.{name} must have the shape {shape} for {kind}, got "
+                    f"{found}. A process gives one vector, of {shape[-1]} numbers."
+                )
+
+    @property
+    def _is_shared(self) -> bool:
+        if self.shared is not None:
+            return self.shared
+        return getattr(self.features, "ndim", 2) == 2 and getattr(self.parameters, "ndim", 1) == 1
+
+    def _sides(self) -> list[tuple[Any, tuple[int, ...]]]:
+        """The source and the shape of the features, and of the parameters."""
+        given = [x for x in (self.features, self.parameters) if x is not None]
+        sizes = [x.arms if isinstance(x, Means) else (*x.shape[::-1], 0)[0] for x in given]
+        if not (d := self.dimension or next(iter(sizes), 0)):
+            raise ValueError(f"{type(self).__name__} needs a dimension, features or parameters.")
+        features = NormalMeans(d, sd=d**-0.5) if self.features is None else self.features
+        parameters = NormalMeans(d) if self.parameters is None else self.parameters
+        shapes = [(self.arms, d), (d,)][:: 1 if self._is_shared else -1]
+        return list(zip((features, parameters), shapes, strict=True))
+
+    def _each(self, side: int, method: Any, key: Array | None, *state: Any) -> Any:
+        """Call a process once, or once for each row with a key of its own."""
+        source, shape = self._sides()[side]
+        if not isinstance(source, Means):
+            return jnp.asarray(source, float) if key is None else ()
+        if len(shape) == 1:
+            return method(source, key, *state)
+        keys = None if key is None else jax.random.split(key, self.arms)
+        return jax.vmap(lambda *a: method(source, *a), axis_size=self.arms)(keys, *state)
+
+    def init(self, key: Array) -> Any:
+        keys = jax.random.split(key)
+        return tuple(self._each(side, lambda p, key: p.init(key), keys[side]) for side in (0, 1))
+
+    def advance(self, key: Array, state: Any, t: Scalar) -> Any:
+        def moved(process: Means, key: Array, own: Any) -> Any:
+            return process.advance(key, own, t)
+
+        keys = jax.random.split(key)
+        renewed = (lambda process, key, _: process.init(key)) if self.redraw else moved
+        return self._each(0, renewed, keys[0], state[0]), self._each(1, moved, keys[1], state[1])
+
+    def context(self, state: Any, t: Scalar) -> Array:
+        return self._each(0, lambda process, _, own: process(own, t), None, state[0])
+
+    def __call__(self, state: Any, t: Scalar) -> Array:
+        x = self.context(state, t)
+        theta = self._each(1, lambda process, _, own: process(own, t), None, state[1])
+        rows, vector = (x, theta) if self._is_shared else (theta, x)
+        return self.link(jnp.matmul(rows, vector, precision="highest"))
+
+    @abc.abstractmethod
+    def link(self, scores: Array) -> Array: ...
+
+
+@final
+class LinearMeans(_Model):
+    """An arm's mean is x·θ, for features x that the agent sees and parameters θ that it does not.
+
+    If `shared`, there is one θ and a row of features for each arm. Otherwise there is one x, and a
+    θ for each arm. Each is an array, or a process such as `UniformMeans(d)` or a `RandomWalk` that
+    gives each vector. By default x is N(0, 1/d) and θ is N(0, 1). Parameters are drawn for each
+    run. Features are drawn at each step, or for each run with `redraw=False`.
+    """
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        (x, shape), (theta, _) = self._sides()
+        ends = [side.bounds if isinstance(side, Means) else (side, side) for side in (x, theta)]
+        if not all(np.isfinite(end).all() for side in ends for end in side):
+            return -math.inf, math.inf
+        corners = np.array(
+            [np.broadcast_to(a * b, (self.arms, shape[-1])) for a in ends[0] for b in ends[1]]
+        )
+        return corners.min(0).sum(1).min().round(12), corners.max(0).sum(1).max().round(12)
+
+    def link(self, scores: Array) -> Array:
+        return scores
+
+
+@final
+class LogisticMeans(_Model):
+    """An arm's mean is 1 / (1 + exp(-x·θ)). The fields are those of `LinearMeans`."""
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return 0.0, 1.0
+
+    def link(self, scores: Array) -> Array:
+        return jax.nn.sigmoid(scores)
+
+
+@final
+class Cases(Means):
+    """One row of means for each case. A case is drawn at each step, and its number is the context.
+
+    The cases are equally likely, or in proportion to `weights`.
+    """
+
+    means: Converted[np.ndarray, Numbers]
+    weights: Numbers | None = None
+
+    def __check_init__(self) -> None:
+        if jnp.ndim(self.means) != 2 or not self.means.size:
+            raise ValueError(f"Cases.means must have one row for each case, got {self.means}.")
+        self.require(means=FINITE, weights=NON_NEGATIVE)
+        if self.weights is not None and not is_traced(self.weights):
+            weights = np.asarray(self.weights)
+            if weights.shape != (len(self.means),) or not weights.any():
+                raise ValueError(
+                    f"Cases.weights must have a number for each of the {len(self.means)} cases, "
+                    f"not all 0, got {weights.tolist()}."
+                )
+
+    @property
+    def arms(self) -> int:
+        return self.means.shape[1]
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return self.means.min(), self.means.max()
+
+    def landmarks(self, steps: int) -> np.ndarray:
+        return self.means.astype(float)
+
+    def init(self, key: Array) -> Array:
+        if self.weights is None:
+            return sampling.uniform_index(key, len(self.means))
+        return sampling.categorical(key, jnp.asarray(self.weights))
+
+    def advance(self, key: Array, state: Array, t: Scalar) -> Array:
+        return self.init(key)
+
+    def context(self, state: Array, t: Scalar) -> Array:
+        return state
+
+    def __call__(self, state: Array, t: Scalar) -> Array:
+        return jnp.asarray(self.means, float)[state]
