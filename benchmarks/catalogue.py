@@ -41,6 +41,14 @@ AGENTS = [
     a.Floor(a.UCB(), 0.02),
     a.FixedControl(a.UCB(), 0.2),
 ]
+CONTEXTUAL_AGENTS = [
+    a.LinUCB(a.OFUL()),
+    a.LinearThompson(),
+    a.LinearGreedy(),
+    a.LogisticThompson(),
+    a.ContextualGradientBandit(),
+    a.PerContext(a.UCB(), 3),
+]
 
 _MEANS, _RNG = e.UniformMeans(10), np.random.default_rng(0)
 _FIXED = np.linspace(0.2, 0.8, 10)
@@ -59,6 +67,10 @@ ENVIRONMENTS = {
     "Rotting": e.Bernoulli(e.Rotting(_MEANS)),
     "Piecewise": e.Bernoulli(e.Piecewise([_FIXED, _FIXED[::-1]], [100])),
     "AlternatingPhases": e.Bernoulli(e.AlternatingPhases(10, 0.1)),
+    "LinearMeans": e.Gaussian(e.LinearMeans(10, 3, parameters=e.RandomWalk(e.NormalMeans(3)))),
+    "LogisticMeans": e.Bernoulli(e.LogisticMeans(10, 3, shared=False)),
+    "Cases": e.Bernoulli(e.Cases([_FIXED, _FIXED[::-1]], [1, 3])),
+    "Classification": e.Classification(_RNG.random((50, 3)), np.arange(50) % 10),
     "Table": e.Table(_RNG.random((1000, 10))),
     "Empirical": e.Empirical(np.arange(10_000) % 10, _RNG.random(10_000)),
 }

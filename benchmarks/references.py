@@ -16,12 +16,25 @@ from jaxbandit.agents import (
     EpsilonGreedy,
     GaussianThompson,
     GradientBandit,
+    LinearThompson,
+    LinUCB,
     SlidingWindow,
     UCBTuned,
 )
-from jaxbandit.envs import Bernoulli, Gaussian, NormalMeans, Piecewise, RandomWalk, UniformMeans
+from jaxbandit.envs import (
+    Bernoulli,
+    Gaussian,
+    LinearMeans,
+    NormalMeans,
+    Piecewise,
+    RandomWalk,
+    UniformMeans,
+)
 
 _SEGMENTS = [[0.3, 0.5, 0.9], [0.3, 0.2, 0.9], [0.3, 0.2, 0.1], [0.7, 0.2, 0.1], [0.7, 0.5, 0.1]]
+_FIXED_FEATURES = LinearMeans(
+    30, 5, UniformMeans(5, -(5**-0.5), 5**-0.5), NormalMeans(5, sd=10**0.5), redraw=False
+)
 
 # Each is (environment, runs, steps, [(agent, regret, share optimal at the last step)]).
 PROBLEMS = {
@@ -65,6 +78,17 @@ PROBLEMS = {
         (SlidingWindow(UCB(1), 200), (310.89, 0.25), None),
         (Discounted(UCB(1), 0.99), (421.94, 0.24), None),
         (Discounted(BetaThompson(), 0.95), (424.33, 0.25), None),
+    ]),
+    "one linear model": (Gaussian(LinearMeans(10, 10)), 2000, 1000, [
+        (LinUCB(), (41.68, 0.11), None),
+        (LinearThompson(), (74.21, 0.14), None),
+    ]),
+    "a linear model for each arm": (Gaussian(LinearMeans(10, 10, shared=False)), 2000, 1000, [
+        (LinUCB(), (290.55, 0.32), None),
+        (LinearThompson(), (436.91, 0.31), None),
+    ]),
+    "fixed features": (Gaussian(_FIXED_FEATURES), 4000, 250, [
+        (LinearThompson(prior_sd=10**0.5), (37.80, 0.20), None),
     ]),
 }  # fmt: skip
 

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any, final
 
 import chex
@@ -14,11 +15,13 @@ import xarray as xr
 from jax import Array
 
 from jaxbandit import agents, envs, sampling
+from jaxbandit.agents.contextual.ridge import Ridge
 from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.context import in_context, reads_context
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Step
-from jaxbandit.core.spec import Spec
+from jaxbandit.core.spec import Spec, specs_in
 from jaxbandit.loop.faults import SimulationError
 from jaxbandit.loop.freshness import is_built_in
 from jaxbandit.results.tables import compare
@@ -58,11 +61,47 @@ class _TwoRewards(envs.Family):
         )
 
 
-def _problem(agent: Agent, chances: np.ndarray) -> _TwoRewards:
+@final
+class _WithContext(envs.Means):
+    """Fixed means, and a context that says nothing about them."""
+
+    values: np.ndarray
+    draw: Callable[[Array], Any] | None
+
+    @property
+    def arms(self) -> int:
+        return len(self.values)
+
+    @property
+    def bounds(self) -> tuple[Any, Any]:
+        return self.values.min(), self.values.max()
+
+    def init(self, key: Array) -> Any:
+        return self.draw and self.draw(key)
+
+    def advance(self, key: Array, state: Any, t: Array) -> Any:
+        return self.init(key)
+
+    def context(self, state: Any, t: Array) -> Any:
+        return state
+
+    def __call__(self, state: Any, t: Array) -> Array:
+        return jnp.asarray(self.values)
+
+
+def _usual_context(agent: Agent) -> Callable[[Array], Any] | None:
+    for part in specs_in(agent):
+        if isinstance(part, agents.PerContext):
+            return functools.partial(sampling.uniform_index, size=part.contexts)
+    return functools.partial(sampling.uniform, shape=(3,)) if reads_context(agent) else None
+
+
+def _problem(agent: Agent, chances: np.ndarray, context: Any, shift: float = 0) -> _TwoRewards:
     accepts = Support(*agent.accepts)
     low = max(accepts.low, min(accepts.high, 1) - 2)
     high = min(accepts.high, low + 2)
-    return _TwoRewards(low + (high - low) * chances, low, high, accepts)
+    means = _WithContext(shift + low + (high - low) * chances, context)
+    return _TwoRewards(means, shift + low, shift + high, accepts)
 
 
 def _check_fields(subject: Spec) -> None:
@@ -102,17 +141,34 @@ _OF_PROBABILITIES = {
 }
 
 
+def _comparable(state: Any) -> list[Any]:
+    """A matrix has many square roots, so a linear model is compared by the matrix itself."""
+    parts = jax.tree.leaves(state, lambda part: isinstance(part, Ridge))
+    return jax.tree.leaves(
+        [x._replace(root=x.root @ x.root.mT) if isinstance(x, Ridge) else x for x in parts]
+    )
+
+
 def _check_forgetting(agent: Agent, env: _TwoRewards, steps: int) -> None:
     def require_same(a: Any, b: Any, message: str) -> None:
         try:
-            chex.assert_trees_all_close(*map(jax.tree.leaves, (a, b)), rtol=1e-4, atol=1e-5)
+            chex.assert_trees_all_close(*map(_comparable, (a, b)), rtol=1e-4, atol=1e-5)
         except AssertionError as error:
             raise AssertionError(f"{agent!r} {message}") from error
 
     def pull(arm: int, reward: float, t: int) -> Pull:
-        return Pull(jnp.asarray(arm), jnp.asarray(reward), jnp.asarray(t), jax.random.key(t))
+        key = jax.random.key(t)
+        return Pull(
+            jnp.asarray(arm),
+            jnp.asarray(reward),
+            jnp.asarray(t),
+            key,
+            None,
+            env.context(env.init(key), t),
+        )
 
-    start, last = agent.init(env.arms, steps), pull(0, env.low, 3)
+    last = pull(0, env.low, 3)
+    start = in_context(agent, last.context).init(env.arms, steps)
     state = agent.update(agent.update(start, pull(0, env.high, 1)), pull(env.arms - 1, env.high, 2))
     if agent.offers("remove"):
         undone = agent.remove(agent.update(state, last), last)
@@ -128,10 +184,10 @@ class _InFloat64(agents.Wrapper):
     float32_steps = 0
 
 
-def _check_precision(agent: Agent, arms: int, seed: int) -> None:
+def _check_precision(agent: Agent, arms: int, seed: int, context: Any) -> None:
     """Run it as `simulate` would and in float64, on the same rewards, where rounding tells."""
     accepts, rare = Support(*agent.accepts), np.linspace(0.01, 0.05, arms)
-    usual, problems = _problem(agent, rare), {}
+    usual, problems = _problem(agent, rare, context), {}
     for name, chances, shift in (
         ("rarely high", rare, 0),
         ("rarely low", 1 - rare, 0),
@@ -141,7 +197,7 @@ def _check_precision(agent: Agent, arms: int, seed: int) -> None:
     ):
         low, high = usual.low + shift, usual.high + shift
         if accepts.low <= low and high <= accepts.high:
-            problems[name] = _TwoRewards(low + (high - low) * chances, low, high, accepts)
+            problems[name] = _problem(agent, chances, context, shift)
     both = {"as it is": agent, "in float64": _InFloat64(agent)}
     result = simulate(both, problems, runs=1000, steps=2000, seed=seed, record_at=1, progress=False)
     for (_, name), row in compare(result, "as it is").iterrows():
@@ -156,17 +212,25 @@ def _check_precision(agent: Agent, arms: int, seed: int) -> None:
 
 
 def check_agent(
-    agent: Agent, *, arms: int = 3, steps: int = 60, runs: int = 4000, seed: int = 0
+    agent: Agent,
+    *,
+    arms: int = 3,
+    steps: int = 60,
+    runs: int = 4000,
+    seed: int = 0,
+    context: Callable[[Array], Any] | None = None,
 ) -> None:
     """Check the contract, tracing, arms, fairness, `probabilities`, forgetting and precision.
 
     Fairness means that on identical arms, each is equally likely at every step. An agent that
-    treats them differently on purpose sets `symmetric = False`.
+    treats them differently on purpose sets `symmetric = False`. For a contextual agent,
+    `context(key)` draws one; by default it is three features.
     """
     _expect(isinstance(agent, Agent), agent, "is not an instance of a subclass of jb.Agent.")
+    context = context or _usual_context(agent)
     problems = {
-        "identical arms": _problem(agent, np.full(arms, 0.5)),
-        "different arms": _problem(agent, np.linspace(0.2, 0.8, arms)),
+        "identical arms": _problem(agent, np.full(arms, 0.5), context),
+        "different arms": _problem(agent, np.linspace(0.2, 0.8, arms), context),
     }
     metrics = {"chosen": _chosen} | (_OF_PROBABILITIES if agent.offers("probabilities") else {})
     _check_fields(agent)
@@ -178,12 +242,14 @@ def check_agent(
             steps=steps,
             seed=seed,
             metrics=metrics,
-            keep="recommendation",
+            keep=() if context else "recommendation",
         )
         if agent.offers("remove") or agent.offers("discount"):
             _check_forgetting(agent, problems["different arms"], steps)
     _expect(
-        np.isin(result.recommended, range(arms)).all(), agent, "recommends an arm out of range."
+        np.isin(result.get("recommended", 0), range(arms)).all(),
+        agent,
+        "recommends an arm out of range.",
     )
 
     shares = result.chosen.values[0, 0]
@@ -208,7 +274,7 @@ def check_agent(
                 "has probabilities that disagree with select.",
             )
     if not is_built_in(agent):  # for those, `simulate` knows when to widen
-        _check_precision(agent, arms, seed)
+        _check_precision(agent, arms, seed, context)
 
 
 def _residual(state: Any, step: Step) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxbandit as jb
-from benchmarks.catalogue import AGENTS, ENVIRONMENTS
+from benchmarks.catalogue import AGENTS, CONTEXTUAL_AGENTS, ENVIRONMENTS
 from jaxbandit import agents, envs
 from jaxbandit.studies.catalogue import CLASSES
 from jaxbandit.testing import check_agent, check_environment
@@ -16,7 +16,7 @@ from tests.helpers import Always, assert_as_plain_scan
 
 
 def test_the_catalogue_is_complete():
-    listed = repr([*AGENTS, *ENVIRONMENTS.values()])
+    listed = repr([*AGENTS, *CONTEXTUAL_AGENTS, *ENVIRONMENTS.values()])
     parts = {
         name
         for name, cls in CLASSES.items()
@@ -46,7 +46,7 @@ def studies(monkeypatch):
     return made
 
 
-@pytest.mark.parametrize("agent", AGENTS + NESTED, ids=repr)
+@pytest.mark.parametrize("agent", AGENTS + CONTEXTUAL_AGENTS + NESTED, ids=repr)
 def test_built_in_agents(agent, studies):
     check_agent(agent, runs=2000)
     ((result, _, problems),) = studies

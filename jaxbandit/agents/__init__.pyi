@@ -17,6 +17,13 @@ from .bayes.thompson import GaussianThompson as GaussianThompson
 from .bayes.thompson import NormalGammaThompson as NormalGammaThompson
 from .bayes.thompson import PoissonThompson as PoissonThompson
 from .bayes.thompson import ThompsonAgent as ThompsonAgent
+from .contextual.gradient import ContextualGradientBandit as ContextualGradientBandit
+from .contextual.linear import OFUL as OFUL
+from .contextual.linear import LinearGreedy as LinearGreedy
+from .contextual.linear import LinearThompson as LinearThompson
+from .contextual.linear import LinUCB as LinUCB
+from .contextual.logistic import LogisticThompson as LogisticThompson
+from .contextual.per_context import PerContext as PerContext
 from .divergences import divergence as divergence
 from .divergences import kl_upper_bound as kl_upper_bound
 from .elimination import SuccessiveElimination as SuccessiveElimination

@@ -12,6 +12,16 @@ from jaxbandit.core.schedule import Scheduled, at_step, require_schedules
 from jaxbandit.sampling import bernoulli, best_arms, random_argmax
 
 
+def select_greedily(key: Array, scores: Array, epsilon: Any) -> Array:
+    explore_key, tie_key = jax.random.split(key)
+    return random_argmax(tie_key, scores, among_all=bernoulli(explore_key, epsilon))
+
+
+def greedy_chances(scores: Array, epsilon: Any) -> Array:
+    epsilon = jnp.clip(epsilon, 0, 1)
+    return epsilon / len(scores) + (1 - epsilon) * best_arms(scores)
+
+
 class TracedValues(NamedTuple):
     value: Array
     count: Array  # type: ignore[assignment]
@@ -47,15 +57,10 @@ class EpsilonGreedy(SteppingAgent):
         return TracedValues(*values, jnp.zeros(arms)) if self.unbiased else values
 
     def select(self, key: Array, state: Any, t: Scalar) -> Array:
-        explore_key, tie_key = jax.random.split(key)
-        explore = bernoulli(explore_key, at_step(self.epsilon, t))
-        return random_argmax(tie_key, break_ties(state.value, state.tail), among_all=explore)
+        return select_greedily(key, break_ties(state.value, state.tail), at_step(self.epsilon, t))
 
     def probabilities(self, state: Any, t: Scalar) -> Array:
-        epsilon = jnp.clip(at_step(self.epsilon, t), 0, 1)
-        return epsilon / len(state.value) + (1 - epsilon) * best_arms(
-            break_ties(state.value, state.tail)
-        )
+        return greedy_chances(break_ties(state.value, state.tail), at_step(self.epsilon, t))
 
     def update(self, state: Any, pull: Pull) -> Any:
         step = at_step(self.step_size, state.count.sum() + 1 if pull.t is None else pull.t)

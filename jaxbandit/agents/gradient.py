@@ -16,7 +16,7 @@ from jaxbandit.vectorize.program import is_key
 
 
 class Preferences(NamedTuple):
-    preference: Array  # H
+    preference: Any  # H, or the weights that give it
     mean_reward: Array
     count: Array  # type: ignore[assignment]
     optimizer: Any
@@ -31,6 +31,26 @@ def _rekeyed(memory: Any, key: Array | None) -> Any:
         return functools.reduce(jax.random.fold_in, jax.random.bits(key, (2,), jnp.uint32), leaf)
 
     return jax.tree.map(mixed, memory)
+
+
+def started(agent: Any, weights: Any) -> Preferences:
+    optimizer = agent.optimizer(at_step(agent.step_size, 1)).init(weights)
+    return Preferences(weights, jnp.zeros(()), jnp.zeros((), jnp.int32), optimizer)
+
+
+def ascended(agent: Any, state: Preferences, pull: Pull, chance: Array, score: Any) -> Preferences:
+    """One step along (r - r̄) × `score`, the gradient of the logarithm of the arm's `chance`."""
+    count = state.count + 1
+    mean_reward = state.mean_reward + (pull.reward - state.mean_reward) / count
+    advantage = pull.reward - mean_reward if agent.baseline else pull.reward
+    if pull.probability is not None:
+        advantage = advantage * (chance / pull.probability)
+    optimizer = agent.optimizer(at_step(agent.step_size, count if pull.t is None else pull.t))
+    descent = jax.tree.map(lambda x: -advantage * x, score)  # Optax descends
+    change, memory = optimizer.update(
+        descent, _rekeyed(state.optimizer, pull.key), state.preference
+    )
+    return Preferences(jax.tree.map(jnp.add, state.preference, change), mean_reward, count, memory)
 
 
 @final
@@ -53,25 +73,12 @@ class GradientBandit(PolicyAgent[Preferences]):
         require_schedules(self, horizon, step_size=NON_NEGATIVE)
 
     def init(self, arms: int, horizon: int) -> Preferences:
-        preference = jnp.zeros(arms)
-        optimizer = self.optimizer(at_step(self.step_size, 1)).init(preference)
-        return Preferences(preference, jnp.zeros(()), jnp.zeros((), jnp.int32), optimizer)
+        return started(self, jnp.zeros(arms))
 
     def probabilities(self, state: Preferences, t: Scalar) -> Array:
         return softmax(state.preference)
 
     def update(self, state: Preferences, pull: Pull) -> Preferences:
-        count = state.count + 1
-        t = count if pull.t is None else pull.t
-        mean_reward = state.mean_reward + (pull.reward - state.mean_reward) / count
-        policy = self.probabilities(state, t)
-        advantage = pull.reward - mean_reward if self.baseline else pull.reward
-        if pull.probability is not None:
-            advantage = advantage * (policy[pull.arm] / pull.probability)
-        # Optax descends, so it gets the gradient's negative.
-        descent = advantage * (policy - (jnp.arange(len(policy)) == pull.arm))
-        optimizer = self.optimizer(at_step(self.step_size, t))
-        change, memory = optimizer.update(
-            descent, _rekeyed(state.optimizer, pull.key), state.preference
-        )
-        return Preferences(state.preference + change, mean_reward, count, memory)
+        policy = softmax(state.preference)
+        score = (jnp.arange(len(policy)) == pull.arm) - policy
+        return ascended(self, state, pull, policy[pull.arm], score)

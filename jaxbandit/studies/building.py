@@ -21,8 +21,12 @@ from jaxbandit.studies.catalogue import CLASSES
 # Fields that hold a list even when they have one value, with its depth.
 _DEPTHS = {
     **dict.fromkeys(["means", "start", "locations", "Piecewise.changes", "arm_names"], 1),
-    **dict.fromkeys(["Empirical.arm", "Empirical.reward", "Empirical.weight"], 1),
-    **dict.fromkeys(["Piecewise.means", "Table.rewards"], 2),
+    **dict.fromkeys(
+        ["Empirical.arm", "Empirical.reward", "Empirical.weight", "weights", "labels"], 1
+    ),
+    **dict.fromkeys(
+        ["Piecewise.means", "Table.rewards", "Cases.means", "features", "parameters"], 2
+    ),
 }
 
 

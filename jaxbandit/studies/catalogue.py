@@ -16,10 +16,13 @@ _GROUPS = {
     "Changing means": "SlidingWindow Discounted Restarting CUSUM WindowTest GLR",
     "Designs": "Batched Delayed UniformDelay GeometricDelay BurnIn Floor FixedControl Explicit",
     "Stopping early": "PosteriorStop",
+    "Contextual agents": """LinUCB OFUL LinearThompson LinearGreedy LogisticThompson
+        ContextualGradientBandit PerContext""",
     "Reward families": "Gaussian Bernoulli Poisson Exponential Beta StudentT TruncatedGaussian",
     "Means": """NormalMeans UniformMeans BetaMeans Piecewise RandomWalk ReflectedWalk Sinusoid
         RandomSwitches Rotting AlternatingPhases""",
     "From data": "Table Empirical",
+    "Contextual environments": "LinearMeans LogisticMeans Cases Classification",
 }
 
 

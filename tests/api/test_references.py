@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 import jaxbandit as jb
 from benchmarks.references import PROBLEMS, misses
 from jaxbandit import studies
 from jaxbandit.studies.study import Study
+from tests.helpers import assert_agrees
 
 # Sutton & Barto's figure 2.6, read from the page, in the bundled study's order.
 FIGURE = [
@@ -31,3 +33,10 @@ def test_a_wrong_value_would_be_noticed():
 def test_figure_2_6():
     result = Study.read(studies.path_of("figure-2.6")).simulate()
     np.testing.assert_allclose(jb.summary(result).reward[:25], FIGURE, atol=0.04)
+
+
+def test_linucb_on_the_digits():
+    digits = load_digits()
+    env = jb.envs.Classification(digits.data / 16, digits.target)
+    row = jb.summary(jb.simulate(jb.agents.LinUCB(0.25), env, runs=64, steps=1797)).iloc[0]
+    assert_agrees(row.regret, row.regret_se, 252.4, 2.1)

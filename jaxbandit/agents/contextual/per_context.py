@@ -1,0 +1,111 @@
+from typing import Any, NamedTuple, final
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxbandit.core.agent import Agent, Pull, Scalar
+from jaxbandit.core.checks import AT_LEAST_ONE
+from jaxbandit.core.context import ContextualAgent, reads_context
+
+
+class Copies(NamedTuple):
+    inner: Any  # the agent's states, along a first axis
+    seen: Array  # pulls in each context
+    context_out_of_range: Array  # NaN, which stops the simulation, if one was
+
+
+@final
+class PerContext(ContextualAgent[Copies]):
+    """A copy of an ordinary agent for each context, a whole number from 0 to `contexts` - 1.
+
+    Each copy has a t of its own: one more than the pulls that it has learned from.
+    """
+
+    agent: Agent
+    contexts: int
+
+    def __check_init__(self) -> None:
+        self.require_kind("agent", Agent, "an agent")
+        self.require(contexts=AT_LEAST_ONE)
+        if reads_context(self.agent):
+            raise TypeError(
+                f"PerContext takes an ordinary agent, but {self.agent!r} reads contexts."
+            )
+
+    @property
+    def accepts(self) -> Any:
+        return self.agent.accepts
+
+    @property
+    def instead(self) -> Any:
+        return self.agent.instead
+
+    @property
+    def symmetric(self) -> Any:
+        return self.agent.symmetric
+
+    def offers(self, method: str) -> bool:
+        return super().offers(method) and self.agent.offers(method)
+
+    def validate(self, arms: int, horizon: int) -> None:
+        self.agent.validate(arms, horizon)
+
+    def init(self, arms: int, horizon: int, context: Any) -> Copies:  # type: ignore[override]
+        is_number = hasattr(context, "shape") or isinstance(context, int)
+        if (
+            not is_number
+            or jnp.ndim(context)
+            or jnp.issubdtype(jnp.result_type(context), jnp.inexact)
+        ):
+            raise ValueError(
+                f"PerContext needs a context that is one whole number, as Cases gives, got "
+                f"{jax.tree.map(jax.typeof, context)}."
+            )
+        copies = jax.vmap(lambda: self.agent.init(arms, horizon), axis_size=self.contexts)()
+        return Copies(copies, jnp.zeros(self.contexts, jnp.int32), jnp.zeros(()))
+
+    def prepare(self, key: Array, state: Copies) -> Copies:
+        keys = jax.random.split(key, self.contexts)
+        return state._replace(inner=jax.vmap(lambda *a: self.agent.prepare(*a))(keys, state.inner))
+
+    def _view(self, state: Copies, context: Any) -> tuple[Any, Array]:
+        case = jnp.asarray(context).astype(jnp.int32)
+        t = state.seen[case] + 1
+        t = t if jnp.issubdtype(t.dtype, jnp.floating) else t.astype(int)
+        return jax.tree.map(lambda x: x[case], state.inner), t
+
+    def select(self, key: Array, state: Copies, t: Scalar, context: Any) -> Scalar:  # type: ignore[override]
+        return self.agent.select(key, *self._view(state, context))
+
+    def probabilities(self, state: Copies, t: Scalar, context: Any) -> Array:  # type: ignore[override]
+        return self.agent.probabilities(*self._view(state, context))
+
+    def posterior(self, state: Copies, context: Any) -> Any:
+        model: Any = self.agent
+        return model.posterior(self._view(state, context)[0])
+
+    def _changed(self, state: Copies, pull: Pull, method: Any, count: int) -> Copies:
+        (copy, t), case = (
+            self._view(state, pull.context),
+            jnp.asarray(pull.context).astype(jnp.int32),
+        )
+        new = method(copy, pull._replace(t=t.astype(int), context=None))
+
+        def written(stack: Array, entry: Any) -> Array:
+            if stack.dtype != (entry := jnp.asarray(entry)).dtype:  # a 0 may become a float
+                stack = stack.astype(jnp.promote_types(stack.dtype, entry.dtype))
+            return stack.at[case].set(entry)
+
+        flag = jnp.where((case >= 0) & (case < self.contexts), state.context_out_of_range, jnp.nan)
+        return Copies(jax.tree.map(written, state.inner, new), state.seen.at[case].add(count), flag)
+
+    def update(self, state: Copies, pull: Pull) -> Copies:
+        return self._changed(state, pull, self.agent.update, 1)
+
+    def remove(self, state: Copies, pull: Pull) -> Copies:
+        return self._changed(state, pull, self.agent.remove, -1)
+
+    def discount(self, state: Copies, factors: Array) -> Copies:
+        inner = jax.vmap(lambda copy: self.agent.discount(copy, factors))(state.inner)
+        return state._replace(inner=inner, seen=state.seen * factors.min())
