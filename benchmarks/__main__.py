@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 from matplotlib.figure import Figure
 
-from benchmarks import against_peers, features, scaling
+from benchmarks import against_peers, contextual, features, scaling
 from benchmarks.measuring import HAS_NUMBA, python
 from jaxbandit.execution.machine import cores
 
@@ -25,6 +25,8 @@ SECTIONS = {
         against_peers.many_arms,
         against_peers.small_call,
         against_peers.users_agents,
+        contextual.linear,
+        contextual.matrix_agents,
         features.every_agent,
         features.every_environment,
         features.overheads,
