@@ -24,13 +24,13 @@ from .contextual.linear import LinearThompson as LinearThompson
 from .contextual.linear import LinUCB as LinUCB
 from .contextual.logistic import LogisticThompson as LogisticThompson
 from .contextual.per_context import PerContext as PerContext
-from .divergences import divergence as divergence
-from .divergences import kl_upper_bound as kl_upper_bound
 from .elimination import SuccessiveElimination as SuccessiveElimination
 from .epsilon_greedy import EpsilonGreedy as EpsilonGreedy
 from .gradient import GradientBandit as GradientBandit
 from .kl import IMED as IMED
 from .kl import KLUCB as KLUCB
+from .kl import divergence as divergence
+from .kl import kl_upper_bound as kl_upper_bound
 from .moss import MOSS as MOSS
 from .simple import ExploreThenCommit as ExploreThenCommit
 from .simple import Softmax as Softmax

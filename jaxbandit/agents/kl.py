@@ -7,15 +7,11 @@ from jax import Array
 
 from jaxbandit.agents.action_values import ActionValues, AveragingAgent, unpulled_first
 from jaxbandit.agents.base import IndexAgent
-from jaxbandit.agents.divergences import (
-    FAMILIES,
-    FAMILY_NAMES,
-    divergence,
-    kl_upper_bound,
-    nearness_to_one,
-)
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
+from jaxbandit.core.divergences import FAMILIES, FAMILY_NAMES, nearness_to_one
+from jaxbandit.core.divergences import divergence as divergence
+from jaxbandit.core.divergences import kl_upper_bound as kl_upper_bound
 from jaxbandit.support import Support
 
 

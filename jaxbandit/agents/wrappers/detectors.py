@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple, final
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.divergences import FAMILIES, FAMILY_NAMES, divergence
 from jaxbandit.core.agent import Pull
 from jaxbandit.core.checks import (
     AT_LEAST_ONE,
@@ -18,6 +17,7 @@ from jaxbandit.core.checks import (
     STEPS,
     Range,
 )
+from jaxbandit.core.divergences import FAMILIES, FAMILY_NAMES, divergence
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL, UNIT, Support
 
