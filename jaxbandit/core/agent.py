@@ -46,6 +46,7 @@ class Agent(Spec, _Defaults, Generic[State]):
     - `discount(state, factors)` and `remove(state, pull)`: forgetting, for the wrappers.
     - `prepare(key, state)`: the state after a random start, once for each run.
     - `recommend(key, state)`: the final choice; by default the best sample mean.
+    - `done(state, t)`: whether to end the run after step t.
 
     Optional attributes:
 
@@ -87,4 +88,7 @@ class Agent(Spec, _Defaults, Generic[State]):
             raise NotImplementedError
 
         def recommend(self, key: Array, state: State) -> Array:
+            raise NotImplementedError
+
+        def done(self, state: State, t: Scalar) -> Array:
             raise NotImplementedError

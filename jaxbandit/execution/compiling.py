@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxbandit.loop.freshness import Moment, Traces
-from jaxbandit.loop.kernel import Kernel, Order
+from jaxbandit.loop.kernel import Kernel, Order, Stage
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
 from jaxbandit.loop.settings import engine_settings
@@ -36,7 +36,9 @@ class Executable:
     def _lower(self, plan: Plan, hinted: bool) -> Any:
         kernel = Kernel(self._run, plan, hinted)
         self.length, self.blank = kernel.chunk.length, jax.device_put(kernel.blank(), self._device)
-        record_at, order = np.zeros(plan.records + 2, np.int32), Order.of(0, range(0), 0, 0)
+        self.kinds, self.places = kernel.kinds, kernel.places
+        record_at = np.zeros(plan.records + 2, np.int32)
+        order = Order.of(0, 0, Stage(0, 0, 0, 0), 0, 0)
         return jax.jit(kernel.advance).lower(self._numbers, record_at, order, self.blank)
 
     def _somehow(self, then: Callable[[], Any]) -> Any:

@@ -11,11 +11,11 @@ import jax
 import numpy as np
 
 from jaxbandit.execution.cell import Cell
+from jaxbandit.execution.pool import Pool, by_place, stage_after
 from jaxbandit.loop.faults import SimulationError
-from jaxbandit.loop.kernel import LoopState, Order
+from jaxbandit.loop.kernel import LoopState, Order, Stage
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.tally import Tally
-from jaxbandit.vectorize import philox
 
 _CALL_SECONDS = 0.15  # how long the device works before the host may stop it
 _PAUSE_SECONDS = 10, 60  # between checkpoints: for a small state, and for the largest
@@ -25,7 +25,7 @@ _BYTES_PER_SECOND = 2**21  # of state that a second of work is worth writing
 class Paused(NamedTuple):
     """A task in the middle of its runs."""
 
-    loop: bytes  # the arrays of its LoopState
+    loop: bytes  # the arrays of its stage, its LoopState and its Pool
     steps: int  # run-steps done
 
 
@@ -53,6 +53,13 @@ class _Drive:
         self.executable = cell.executable(device).compile()
         self.numbers = cell.numbers
         self.record_at = np.concatenate([[0], self.job.record_at, [0]]).astype(np.int32)
+        self.stage = Stage(len(runs), 0, 0, self.job.setting.steps)
+        self.blank, self.pool = self.executable.blank, None
+        if self.run.remains:
+            self.stage = stage_after(0, 0, len(runs), self.job.setting.steps)
+            self.pool = Pool.empty(self.run, len(runs), self.job.plan.records)
+            numbers = runs.start + np.arange(self.job.plan.task_size, dtype=np.uint32)
+            self.blank = self.blank._replace(runs=numbers.reshape(self.blank.runs.shape))
 
     def go_on(self, paused: Paused | None) -> Tally | Paused:
         plan, control, started = self.job.plan, self.control, time.monotonic()
@@ -64,79 +71,102 @@ class _Drive:
             is_due = waited > least and waited > min(self._bytes / _BYTES_PER_SECOND, most)
             return not (control.cancelled.is_set() or (control.checkpoints and is_due))
 
-        loop = self._advance(self._resumed(paused), self.job.setting.steps, goes_on)
-        if self.job.setting.checks and (faulty := self._faulty(loop)):
-            self._raise_fault(faulty[0] // plan.width)
-        if int(loop.block) * plan.width < len(self.runs):
-            arrays = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(loop))
-            return Paused(arrays, self._steps_done(int(loop.block), int(loop.t)))
-        snapshots = self._by_run(loop.snapshots)[:, : plan.records]
-        return Tally(np.asarray(loop.sums)[: plan.records], self._by_run(loop.totals), snapshots)
+        loop = self._resumed(paused)
+        while True:
+            loop = self._advance(loop, self.stage.end, goes_on)
+            if self.job.setting.checks and (faulty := self._faulty(loop)):
+                self._raise_fault(loop, faulty[0] // plan.width)
+            if int(loop.block) * plan.width < self.stage.runs:
+                return self._paused(loop)
+            if self.pool is None:
+                snapshots = self._by_place(loop.snapshots)[:, : plan.records]
+                sums = np.asarray(loop.sums)[: plan.records]
+                return Tally(sums, self._by_place(loop.totals), snapshots)
+            before = self._steps_done(loop)
+            self.stage, loop = self.pool.after(
+                self.stage, loop, self.run, self.executable.kinds, self.job.record_at, self.runs[0]
+            )
+            wanted = goes_on(self._steps_done(loop) - before)
+            if not self.stage.runs:
+                return self.pool.tally(loop.sums[: plan.records])
+            if not wanted:
+                return self._paused(loop)
+
+    def _state(self, loop: LoopState) -> Any:
+        return np.array(self.stage, np.int64), loop, self.pool
 
     @property
     def _bytes(self) -> int:
-        return sum(x.nbytes for x in jax.tree.leaves(self.executable.blank))
+        return sum(x.nbytes for x in jax.tree.leaves(self._state(self.blank)))
+
+    def _paused(self, loop: LoopState) -> Paused:
+        arrays = b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(self._state(loop)))
+        return Paused(arrays, self._steps_done(loop))
 
     def _resumed(self, paused: Paused | None) -> LoopState:
-        blank = self.executable.blank
-        if paused and len(paused.loop) == self._bytes:
-            source = io.BytesIO(paused.loop)
-            return jax.tree.map(
-                lambda x: np.frombuffer(source.read(x.nbytes), x.dtype).reshape(x.shape), blank
-            )
-        return blank
+        if not (paused and len(paused.loop) == self._bytes):
+            return self.blank
+        source = io.BytesIO(paused.loop)
+        stage, loop, self.pool = jax.tree.map(
+            lambda x: np.frombuffer(source.read(x.nbytes), x.dtype).reshape(x.shape).copy(),
+            self._state(self.blank),
+        )
+        self.stage = Stage._make(stage.tolist())
+        return loop
 
-    def _from_block(self, block: int) -> LoopState:
-        return self.executable.blank._replace(block=np.int32(block))
-
-    def _steps_done(self, block: int, t: int) -> int:
-        width = self.job.plan.width
-        before = min(block * width, len(self.runs))
-        return before * self.job.setting.steps + min(width, len(self.runs) - before) * t
+    def _steps_done(self, loop: LoopState) -> int:
+        """A run that has left counts as having taken all its steps."""
+        (runs, since, _, end), width = self.stage, self.job.plan.width
+        before = min(int(loop.block) * width, runs)
+        within = before * (end - since) + min(width, runs - before) * (int(loop.t) - since)
+        return (len(self.runs) - runs) * self.job.setting.steps + runs * since + within
 
     def _advance(self, loop: LoopState, until: int, goes_on: Callable[[int], bool]) -> LoopState:
-        """Go on to step `until`, the task's end, a pause or a fault, in short calls."""
+        """Go on to step `until`, the stage's end, a pause or a fault, in short calls."""
         executable, job = self.executable, self.job
-        done = self._steps_done(int(loop.block), int(loop.t))
+        done = self._steps_done(loop)
         while True:
             chunks, started = executable.chunks, time.perf_counter()
-            order = Order.of(job.seed, self.runs, chunks, until)
+            order = Order.of(job.seed, self.runs.start, self.stage, chunks, until)
             loop, _ = executable.advance(self.numbers, self.record_at, order, loop)
             block, t = int(loop.block), int(loop.t)
-            seconds, now = time.perf_counter() - started, self._steps_done(block, t)
+            seconds, now = time.perf_counter() - started, self._steps_done(loop)
             worked = min(
-                chunks, (now - done) / min(job.plan.width, len(self.runs)) / executable.length
+                chunks, (now - done) / min(job.plan.width, self.stage.runs) / executable.length
             )
             executable.chunks = int(
                 min(max(worked * _CALL_SECONDS / seconds, 1), 16 * chunks, 2**30)
             )
             wanted, done = goes_on(now - done), now
-            if not wanted or block * job.plan.width >= len(self.runs) or t == until:
+            if not wanted or block * job.plan.width >= self.stage.runs or t == until:
                 return loop
             if job.setting.checks and self._faulty(loop):
                 return loop
 
-    def _by_run(self, packed: Any) -> np.ndarray:
-        """(blocks, ..., lanes) as (runs, ...)."""
-        array, plan = np.asarray(packed), self.job.plan
-        inner = array.shape[1:-1]
-        words = array.reshape(plan.blocks, *inner, philox.WORDS, plan.width // philox.WORDS)
-        ordered = np.moveaxis(words, (-1, -2), (1, 2)).copy()
-        return ordered.reshape(plan.blocks * plan.width, *inner)[: len(self.runs)]
+    def _by_place(self, packed: Any) -> np.ndarray:
+        return by_place(packed, self.executable.places, self.stage.runs)
+
+    def _numbers(self, loop: LoopState) -> np.ndarray:
+        """Of the stage's runs."""
+        if loop.runs is None:
+            return self.runs.start + np.arange(self.stage.runs)
+        return self._by_place(loop.runs)
 
     def _faulty(self, loop: LoopState) -> list[int]:
-        totals = self.run.totals.unpack(self._by_run(loop.totals))
+        totals = self.run.totals.unpack(self._by_place(loop.totals))
         flagged = (totals["_bad_arm"] != 0) | (totals["_bad_leaf"] != 0)
         flagged |= ~(np.isfinite(totals["run_reward"]) & np.isfinite(totals["run_regret"]))
-        flagged[: max(self.job.first_checked_run - self.runs.start, 0)] = False
-        return np.flatnonzero(flagged).tolist()
+        return np.flatnonzero(
+            flagged & (self._numbers(loop) >= self.job.first_checked_run)
+        ).tolist()
 
-    def _raise_fault(self, block: int) -> None:
+    def _raise_fault(self, loop: LoopState, block: int) -> None:
         """Bisect for the block's first faulty step. Faults are sticky, so none is passed."""
         job = self.job
         # Without the later blocks, the task ends where this one does.
-        self.runs = self.runs[: (block + 1) * job.plan.width]
-        good, low, high = self._from_block(block), 0, job.setting.steps
+        low, high = 0, self.stage.end
+        self.stage = Stage(min(self.stage.runs, (block + 1) * job.plan.width), 0, 0, high)
+        good = self.blank._replace(block=np.int32(block), runs=loop.runs)
 
         def quiet(_: int) -> bool:
             if self.control.cancelled.is_set():
@@ -149,9 +179,9 @@ class _Drive:
             good, low, high = (good, low, middle) if self._faulty(trial) else (trial, middle, high)
         failed = self._advance(good, high, quiet)
         lane = self._faulty(failed)[0]
-        totals = self.run.totals.unpack(self._by_run(failed.totals)[lane])
+        totals = self.run.totals.unpack(self._by_place(failed.totals)[lane])
         raise SimulationError(
-            f"{job.name}, run {self.runs[lane]}, step {high}: {self._cause(totals)}"
+            f"{job.name}, run {self._numbers(failed)[lane]}, step {high}: {self._cause(totals)}"
         )
 
     def _cause(self, totals: dict[str, np.ndarray]) -> str:

@@ -16,29 +16,45 @@ from jaxbandit.vectorize.program import Program
 from jaxbandit.vectorize.xla import as_one_function, is_one_function
 
 
+class Stage(NamedTuple):
+    """Steps that each block takes in turn: all of them, unless runs can stop."""
+
+    runs: Any  # how many take part
+    since: Any  # the step before its first
+    slot: Any  # its first record
+    end: Any
+
+
 class Order(NamedTuple):
     """What one call should do."""
 
     seed: philox.Seed
     first_run: Any
-    runs: Any
+    stage: Stage
     chunks: Any  # return after this many, so that the host can report progress or stop
     until: Any  # or on reaching this step
 
     @classmethod
-    def of(cls, seed: int, runs: range, chunks: int, until: int) -> "Order":
-        counts = runs.start, len(runs), chunks, until
-        return cls(philox.halves(np.uint64(seed)), *map(np.int32, counts))
+    def of(cls, seed: int, first_run: int, stage: Stage, chunks: int, until: int) -> "Order":
+        return cls(
+            philox.halves(np.uint64(seed)),
+            np.int32(first_run),
+            Stage._make(map(np.int32, stage)),
+            np.int32(chunks),
+            np.int32(until),
+        )
 
 
 class LoopState(NamedTuple):
     block: Any  # the current one
     t: Any  # its last step
     slot: Any  # its next record
-    carry: list[Any]
+    carry: list[Any]  # of the current block; if runs can stop, of each block along a first axis
     sums: Any  # (records, 3, curves): a shift, and the sums of x - shift and of its square
     totals: Any  # (blocks, totals, lanes)
     snapshots: Any  # (blocks, records, snapshots, lanes)
+    runs: Any = None  # if runs can stop, (blocks, lanes): which run each lane holds
+    remains: Any = None  # and (blocks, numbers, lanes): what each records after its stop
 
 
 class Kernel:
@@ -49,6 +65,8 @@ class Kernel:
         self.chunk = make_chunk(run, plan)
         self.rows = self.chunk.length if run.setting.dense else 1
         self.evaluate = batching.evaluate if plan.rewrite else batching.evaluate_plainly
+        # The place of each lane's run in its block
+        self.places = np.arange(plan.width) if run.remains else philox.lane_order(plan.width)
         constants = [SAME] * (len(run.start.inputs) - 1) + [PATH]
         self.kinds = [VARIES] * len(run.start.outputs)
         if plan.rewrite:
@@ -69,7 +87,7 @@ class Kernel:
             np.zeros((*var.shape, plan.width) if kind is VARIES else var.shape, var.dtype)
             for var, kind in zip(run.start.outputs, self.kinds, strict=True)
         ]
-        return LoopState(
+        loop = LoopState(
             zero,
             zero,
             zero,
@@ -77,6 +95,13 @@ class Kernel:
             np.zeros((records, 3, run.curves.size)),
             np.zeros((plan.blocks, run.totals.size, plan.width)),
             np.zeros((plan.blocks, records, run.snapshots.size, plan.width)),
+        )
+        if not run.remains:
+            return loop
+        return loop._replace(
+            carry=[np.zeros((plan.blocks, *x.shape), x.dtype) for x in carry],
+            runs=np.zeros((plan.blocks, plan.width), np.uint32),
+            remains=np.zeros((plan.blocks, sum(x.size for x in run.remains.outputs), plan.width)),
         )
 
     def advance(self, *args: Any) -> tuple[LoopState, Any]:
@@ -89,7 +114,8 @@ class Kernel:
     ) -> LoopState:
         def unfinished(state: tuple[Array, LoopState]) -> Array:
             budget, now = state
-            return (budget > 0) & (now.block * self.plan.width < order.runs) & (now.t < order.until)
+            has_runs = now.block * self.plan.width < order.stage.runs
+            return (budget > 0) & has_runs & (now.t < order.until)
 
         def one_block(state: tuple[Array, LoopState]) -> tuple[Array, LoopState]:
             return self._block(numbers, record_at, order, *state)
@@ -105,10 +131,13 @@ class Kernel:
         loop: LoopState,
     ) -> tuple[Array, LoopState]:
         run, plan, zero = self.run, self.plan, np.int32(0)
-        index = loop.block
+        index, stage = loop.block, order.stage
         first_run = (order.first_run + index * plan.width).astype(np.uint32)
-        block = Block(plan.width, order.seed, first_run, plan.on_cpu)
-        padding = philox.lane_order(plan.width).astype(np.int32) >= order.runs - index * plan.width
+        chosen, before = None, loop.carry
+        if run.remains:
+            chosen, *before = (x[index] for x in (loop.runs, *loop.carry))
+        block = Block(plan.width, order.seed, first_run, plan.on_cpu, chosen)
+        padding = self.places.astype(np.int32) >= stage.runs - index * plan.width
         real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
 
         def call(program: Program, given: list[Value], carry: list[Array]) -> list[Value]:
@@ -123,7 +152,7 @@ class Kernel:
             return as_carry(call(run.start, [], []))
 
         def one_chunk(state: tuple[Array, LoopState, list[Array]]) -> Any:
-            budget, (_, t, slot, carry, sums, totals, snapshots), scratch = state
+            budget, (_, t, slot, carry, sums, totals, snapshots, *_), scratch = state
             last, due = lax.dynamic_slice(record_at, (slot,), (2,))
             filled = steps = jnp.minimum(self.chunk.length, order.until - t)
             if not run.setting.dense:
@@ -140,19 +169,34 @@ class Kernel:
             now = LoopState(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
             return budget - 1, now, rows[: len(scratch)]
 
-        carry = lax.cond(loop.t == 0, start, lambda: loop.carry)
+        carry = lax.cond(loop.t == 0, start, lambda: before)
         steady = call(self.chunk.prelude, [], carry)
         scratch = [jnp.zeros((*x.shape, plan.width), x.dtype) for x in self.chunk.rows]
         budget, now, _ = lax.while_loop(
             lambda state: (state[0] > 0) & (state[1].t < order.until),
             one_chunk,
-            (budget, loop._replace(carry=carry), scratch),
+            (budget, loop._replace(carry=carry, runs=None, remains=None), scratch),
         )
-        ends = [block.lanes(value) for value in call(run.finish, [], now.carry)]
-        totals = lax.dynamic_update_slice(
-            now.totals, summing.packed(ends, (), plan.width)[None], (index, zero, zero)
-        )
-        going = now.t < run.setting.steps
+
+        def stored(table: Array, values: list[Value]) -> Array:
+            packed = summing.packed(list(map(block.lanes, values)), (), plan.width)
+            return lax.dynamic_update_index_in_dim(table, packed, index, 0)
+
+        now = now._replace(totals=stored(now.totals, call(run.finish, [], now.carry)))
+        if run.remains:
+            last, due = lax.dynamic_slice(record_at, (now.slot,), (2,))
+            given = [Value(due - last), *map(Value, now.carry, self.kinds)]
+            now = now._replace(
+                carry=[
+                    lax.dynamic_update_index_in_dim(every, own, index, 0)
+                    for every, own in zip(loop.carry, now.carry, strict=True)
+                ],
+                runs=loop.runs,
+                remains=stored(loop.remains, self.evaluate(block, run.remains, given)),
+            )
+        going = now.t < stage.end
         return budget, now._replace(
-            block=index + ~going, t=now.t * going, slot=now.slot * going, totals=totals
+            block=index + ~going,
+            t=jnp.where(going, now.t, stage.since),
+            slot=jnp.where(going, now.slot, stage.slot),
         )

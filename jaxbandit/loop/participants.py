@@ -21,6 +21,10 @@ class Participants(NamedTuple):
     recorders: tuple[Recorder, ...]
     stop: StopRule | None = None
 
+    @property
+    def can_stop(self) -> bool:
+        return self.stop is not None or self.agent.offers("done")
+
     def split(
         self, precision: Precision, shared: dict[Any, Any] | None = None
     ) -> tuple[list[np.ndarray], tuple[Any, ...]]:

@@ -56,11 +56,19 @@ def _accelerator_width(arms: int, runs: int) -> int:
     return min(max(4 ** math.ceil(math.log(runs, 4)), 256), most)
 
 
+def _pooled_blocks(runs: int, width: int, run_bytes: int, on_cpu: bool) -> int:
+    """Enough runs that the slowest few are a small part of the work, whatever the horizon."""
+    wanted = min(max(runs // 4, 512), runs, 4096, _BLOCK_BYTES[on_cpu] // 8 // run_bytes)
+    return 2 ** (math.ceil(max(wanted, 1) / width) - 1).bit_length()
+
+
 def make_plan(
     run: TracedRun, arms: int, runs: int, record_at: np.ndarray, on_cpu: bool, rewrite: bool
 ) -> Plan:
     steps = run.setting.steps
     width = _cpu_width(arms, runs, steps) if on_cpu else _accelerator_width(arms, runs)
+    if on_cpu and run.remains:  # the last runs to stop each keep a whole block going
+        width = min(width, 32)
     while on_cpu and width > 16 and width * run.matrix_bytes > _CACHED_BYTES:
         width //= 2
     run_bytes = run.carry_bytes + 8 * len(record_at) * run.snapshots.size
@@ -68,6 +76,8 @@ def make_plan(
         width //= 2
     work = width * max(steps * run.cost, run_bytes // 8, 16)
     blocks = 2 ** (max(TASK_STEPS // work, 1).bit_length() - 1)
+    if run.remains:
+        blocks = _pooled_blocks(runs, width, run_bytes, on_cpu)
     interval = int(np.percentile(np.diff(record_at, prepend=0), 75, method="higher"))
     rewrite = rewrite and not any(p.has_mutable_arrays for p in (run.start, run.step, run.finish))
     return Plan(width, blocks, len(record_at), interval, on_cpu, rewrite)

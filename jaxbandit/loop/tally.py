@@ -43,6 +43,16 @@ class Tally(NamedTuple):
         return np.sqrt(spread / (self.runs - 1) / self.runs)
 
 
+@np.errstate(invalid="ignore")
+def add_sums(sums: np.ndarray, other: np.ndarray, runs: int) -> None:
+    """Add to `sums` those of so many `other` runs, which have a shift of their own."""
+    shift, total, squares = np.moveaxis(other, -2, 0)
+    offset = shift - sums[..., 0, :]
+    moved = total + runs * offset
+    sums[..., 2, :] += squares + offset * (total + moved)
+    sums[..., 1, :] += moved
+
+
 class Merger:
     """Adds up the tallies of consecutive runs. Any that it gives can be the first of another."""
 
@@ -50,7 +60,6 @@ class Merger:
         self.wanted, self.runs = runs, 0
         self._all: Tally
 
-    @np.errstate(invalid="ignore")
     def add(self, tally: Tally) -> None:
         if tally.runs == self.wanted:
             self._all, self.runs = tally, tally.runs
@@ -59,11 +68,7 @@ class Merger:
             room = (np.empty((self.wanted, *x.shape[1:])) for x in tally[1:])
             self._all = Tally(tally.sums.copy(), *room)
         else:
-            sums, (shift, total, squares) = self._all.sums, np.moveaxis(tally.sums, 1, 0)
-            offset = shift - sums[:, 0]
-            moved = total + tally.runs * offset
-            sums[:, 2] += squares + offset * (total + moved)
-            sums[:, 1] += moved
+            add_sums(self._all.sums, tally.sums, tally.runs)
         part = slice(self.runs, self.runs + tally.runs)
         self._all.totals[part], self._all.snapshots[part] = tally.totals, tally.snapshots
         self.runs += tally.runs

@@ -61,6 +61,8 @@ class TracedRun:
     step: Program  # constants, t, carry -> carry, and if dense: curves, snapshots
     close: Program  # window length or 0, carry -> carry, curves, snapshots
     finish: Program  # constants, carry -> totals
+    # If runs can stop: window length, carry -> a stopped run's next record, and each later one
+    remains: Program | None
     curves: Layout
     snapshots: Layout
     totals: Layout
@@ -120,6 +122,7 @@ class _Run:
                 pull = Pull(blank.arm, blank.reward, blank.t, self.interaction.agent_key(self.key))
                 monitor = trimmed(parts.stop.init(parts.env.arms, steps), precision.needs)
                 monitor = settled(monitor, lambda m: self._watched(m, pull, blank))
+        if parts.can_stop:
             read = trace(self._reports, states.agent, recorded, self.key)[0]
             leaves = zip(jax.tree.leaves(states.agent), read.inputs, strict=False)
             frozen = [leaf if var in read.used else None for leaf, var in leaves]
@@ -142,6 +145,21 @@ class _Run:
             pull.arm, pull.reward.astype(float), pull.t.astype(int), pull.key, chance, step.context
         )
         return conformed(type(stop).__name__, "update", monitor, stop.update(monitor, seen))
+
+    def _verdict(self, monitor: Any, state: Any, pull: Pull, step: Step) -> tuple[Any, Array]:
+        """The stop rule's new state, and whether it or the agent ends the run."""
+        parts, precision, verdicts = self.parts, self.setting.precision, []
+        if parts.stop:
+            with jax.enable_x64(precision.stop):
+                monitor = self._watched(monitor, pull, step)
+                verdicts.append(jnp.asarray(parts.stop.done(monitor, step.t.astype(int)), bool))
+        if parts.agent.offers("done"):
+            with jax.enable_x64(precision.agent):
+                verdicts.append(jnp.asarray(parts.agent.done(state, step.t), bool))
+        chex.assert_rank(
+            verdicts, 0, custom_message="`done` gives one bool.", exception_type=TypeError
+        )
+        return monitor, functools.reduce(jnp.logical_or, verdicts)
 
     def _reports(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Any:
         pairs = zip(self.parts.recorders, recorded, strict=True)
@@ -172,16 +190,6 @@ class _Run:
         states, step, pull = self.interaction.step(self.key, carry.states, t)
         states = cast_like(carry.states, states)
         flows = self._flows(states.agent, step)
-        if parts.stop:
-            with jax.enable_x64(self.setting.precision.stop):
-                monitor = self._watched(carry.monitor, pull, step)
-                done = jnp.asarray(parts.stop.done(monitor, t.astype(int)), bool)
-            chex.assert_rank(
-                done,
-                0,
-                custom_message="A stop rule's `done` gives one bool.",
-                exception_type=TypeError,
-            )
         recorded = self._recorded(carry.recorded, states.agent, step)
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
         if self.setting.checks:
@@ -192,7 +200,8 @@ class _Run:
             after = _flag_nans(
                 after, [(len(jax.tree.leaves(states.agent)), jnp.sum(x - x)) for x in floats]
             )
-        if parts.stop:
+        if parts.can_stop:
+            monitor, done = self._verdict(carry.monitor, states.agent, pull, step)
             active = carry.stopped_at == 0
             flows = {name: jnp.where(active, flow, 0) for name, flow in flows.items()}
             freeze = functools.partial(jnp.where, active)
@@ -229,7 +238,7 @@ class _Run:
 
     def finish(self, carry: Carry) -> Named:
         parts, totals = self.parts, self._finals(_last_state(carry), carry.recorded, self.key)
-        if parts.stop:
+        if parts.can_stop:
             stopped = carry.stopped_at > 0
             totals["stopped"] = stopped
             totals["stopped_at"] = jnp.where(stopped, carry.stopped_at, self.setting.steps)
@@ -279,6 +288,14 @@ def _close(
     return carry._replace(window=window), *_observe(parts.recorders, setting, carry, flows)
 
 
+def _remains(
+    parts: Participants, setting: Setting, curves: Layout, length: Array, carry: Carry
+) -> list[Any]:
+    zeros = {name: jnp.zeros(x.shape) for name, x in curves.items()}  # a stopped run's flows
+    flows = {name: total / length for name, total in carry.window.items()}
+    return [_observe(parts.recorders, setting, carry, zeros | own) for own in (flows, {})]
+
+
 def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
     numbers, static = parts.split(setting.precision)
     key = jax.eval_shape(philox.key)
@@ -319,7 +336,12 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
         jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(carry.states.agent)
     ]
     curves, snapshots, ends = (Layout(sorted(named.items())) for named in (*closed[1:], totals))
-    return TracedRun(starting, step, close, finish, curves, snapshots, ends, names, setting)
+    remains = None
+    if parts.can_stop:
+        remains = trace(packed(functools.partial(_remains, parts, setting, curves)), t, carry)[0]
+    return TracedRun(
+        starting, step, close, finish, remains, curves, snapshots, ends, names, setting
+    )
 
 
 def with_suitable_keys(attempt: Callable[[dict[str, Any]], Any]) -> Any:

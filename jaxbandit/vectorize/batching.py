@@ -66,7 +66,7 @@ def _apply(
     if op.name == "random_bits" and args[0].kind is PATH and op.params.get("num_streams", 1) == 1:
         bits = op.params["bit_width"], tuple(op.params["shape"])
         path = block.stored(arrays[0])
-        return [philox.block_bits(block.seed, path, block.first_run, block.width, *bits)]
+        return [block.random_bits(path, *bits)]
     if op.name in RULES and (result := RULES[op.name](block, op, args)) is not None:
         return result
     return _vmap(block, op.bind, args)

@@ -55,17 +55,25 @@ def has_bits(dtype: Any) -> bool:
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """`width` consecutive runs of one seed."""
+    """`width` runs of one seed: consecutive ones from `first_run`, or any `chosen` ones."""
 
     width: int
     seed: philox.Seed
     first_run: Array
     on_cpu: bool
+    chosen: Array | None = None
     last_access: Sequence[Array] = ()  # to a large array in the present program, if any
 
     @property
     def runs(self) -> Array:
-        return self.first_run + philox.lane_order(self.width)
+        return (
+            self.first_run + philox.lane_order(self.width) if self.chosen is None else self.chosen
+        )
+
+    def random_bits(self, path: Array, width: int, shape: tuple[int, ...]) -> Array:
+        if self.chosen is None:
+            return philox.block_bits(self.seed, path, self.first_run, self.width, width, shape)
+        return philox.chosen_bits(self.seed, path, self.chosen, width, shape)
 
     def lanes(self, value: Value) -> Array:
         """The value with a lane axis, whatever its kind."""

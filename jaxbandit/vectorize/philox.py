@@ -184,3 +184,20 @@ def block_bits(
         return lax.optimization_barrier(side_by_side)  # fused into a reader, it would gather
 
     return _in_width(words, width)
+
+
+@jax.jit(static_argnums=(3, 4))
+def chosen_bits(seed: Seed, path: Array, runs: Array, width: int, shape: tuple[int, ...]) -> Array:
+    """The same for any runs. They share no call of the cipher, so it costs four times as much."""
+    path, element = _spread(path, shape, u32)
+    full = (*path.shape, len(runs))
+    counters = (jnp.broadcast_to(x[..., None], full) for x in in_one_pass(element, *halves(path)))
+    run, counted = jnp.broadcast_to(runs, full), tuple(counters)
+    odd, high = run & u32(1) != 0, run & u32(2) != 0
+
+    def words(half: int) -> Array:
+        a, b, c, d = _cipher(seed, (run // u32(WORDS), *counted), half)
+        own = lax.select(high, lax.select(odd, d, c), lax.select(odd, b, a))
+        return lax.optimization_barrier(in_one_pass(own)[0])
+
+    return _in_width(words, width)

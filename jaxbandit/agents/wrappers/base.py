@@ -54,6 +54,10 @@ class Wrapper(Agent[State]):
     def recommend(self, key: Array, state: State) -> Array:
         return self.agent.recommend(key, self.view(state, 1)[0])
 
+    def done(self, state: State, t: Scalar) -> Array:
+        inner, following = self.view(state, t + 1)
+        return self.agent.done(inner, following - 1)
+
     def offers(self, method: str) -> bool:
         """What both this class and the inner agent have."""
         return super().offers(method) and self.agent.offers(method)

@@ -1,0 +1,109 @@
+"""Runs that can stop. They advance in stages, and between stages the stopped ones leave.
+
+The rest are packed into fewer blocks. Each stage is a small share longer than all before it, so
+that is the most by which a stopped run is carried along. Stages depend on nothing but the runs.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbandit.loop.kernel import LoopState, Stage
+from jaxbandit.loop.tally import Tally, add_sums
+from jaxbandit.loop.tracing import TracedRun
+from jaxbandit.vectorize.lanes import VARIES, Kind
+
+_SHORTEST_STAGE = 32
+_GROWTH = 8  # a stage adds this share, 1/8, to the steps so far
+
+
+def by_place(packed: Any, places: np.ndarray, count: int) -> np.ndarray:
+    """(blocks, ..., lanes) as (runs, ...)."""
+    block, place = np.divmod(np.arange(count), len(places))
+    return np.asarray(packed)[block, ..., np.argsort(places)[place]]
+
+
+def stage_after(t: int, slot: int, runs: int, steps: int) -> Stage:
+    return Stage(runs, t, slot, min(t + max(t // _GROWTH, _SHORTEST_STAGE), steps))
+
+
+class Pool(NamedTuple):
+    """What the runs that have left gave. Its arrays are changed in place."""
+
+    totals: np.ndarray  # (runs, totals)
+    snapshots: np.ndarray  # (runs, records, snapshots)
+    sums: np.ndarray  # (2, 3, curves): what they add to the next record, and to each later one
+
+    @classmethod
+    def empty(cls, run: TracedRun, runs: int, records: int) -> "Pool":
+        snapshots = np.zeros((runs, records, run.snapshots.size))
+        return cls(np.zeros((runs, run.totals.size)), snapshots, np.zeros((2, 3, run.curves.size)))
+
+    @np.errstate(invalid="ignore")
+    def after(
+        self,
+        stage: Stage,
+        loop: LoopState,
+        run: TracedRun,
+        kinds: list[Kind],
+        record_at: np.ndarray,
+        first_run: int,
+    ) -> tuple[Stage, LoopState]:
+        """Take in a finished stage, and arrange the next."""
+        loop = jax.tree.map(np.asarray, loop)
+        lanes, gone = np.arange(loop.runs.shape[1]), len(self.totals) - stage.runs
+        slot, sums = int(np.searchsorted(record_at, stage.end, "right")), loop.sums.copy()
+        rows, totals, remains, snapshots = (
+            by_place(x, lanes, stage.runs)
+            for x in (
+                loop.runs - first_run,
+                loop.totals,
+                loop.remains,
+                loop.snapshots[:, stage.slot : slot],
+            )
+        )
+        self.totals[rows], self.snapshots[rows, stage.slot : slot] = totals, snapshots
+        if gone and slot > stage.slot:
+            add_sums(sums[stage.slot], self.sums[0], gone)
+            add_sums(sums[stage.slot + 1 : slot], self.sums[1], gone)
+            self.sums[0] = self.sums[1]
+
+        leaves = (run.totals.unpack(totals)["stopped"] > 0) | (stage.end == run.setting.steps)
+        if leaves.any():
+            remains = remains[leaves].reshape(leaves.sum(), 2, -1)
+            curves, kept = np.split(remains, [run.curves.size], -1)
+            self.snapshots[rows[leaves], slot : slot + 1] = kept[:, :1]
+            self.snapshots[rows[leaves], slot + 1 :] = kept[:, 1:]
+            deviations = curves - curves[0]
+            own = np.stack([curves[0], deviations.sum(0), (deviations**2).sum(0)], 1)
+            if gone:
+                add_sums(self.sums, own, len(curves))
+            else:
+                self.sums[:] = own
+            loop = _packed(loop, kinds, np.flatnonzero(~leaves))
+        if leaves.all():
+            sums[slot : slot + 1], sums[slot + 1 :] = self.sums
+        following = stage_after(stage.end, slot, int((~leaves).sum()), run.setting.steps)
+        return following, loop._replace(
+            block=np.int32(0), t=np.int32(stage.end), slot=np.int32(slot), sums=sums
+        )
+
+    def tally(self, sums: np.ndarray) -> Tally:
+        return Tally(sums, self.totals, self.snapshots)
+
+
+def _packed(loop: LoopState, kinds: list[Kind], staying: np.ndarray) -> LoopState:
+    """Move runs from the end into the gaps. A last block is filled up with copies of one."""
+    width, count = loop.runs.shape[1], len(staying)
+    gaps = np.setdiff1d(np.arange(count + -count % width), staying[staying < count], True)
+    movers = np.concatenate([staying[staying >= count], staying[:1].repeat(-count % width)])
+    (to_block, to_lane), (block, lane) = np.divmod(gaps, width), np.divmod(movers, width)
+
+    def moved(array: np.ndarray) -> np.ndarray:
+        new = array.copy()
+        new[to_block, ..., to_lane] = array[block, ..., lane]
+        return new
+
+    carry = [moved(x) if kind is VARIES else x for x, kind in zip(loop.carry, kinds, strict=True)]
+    return loop._replace(carry=carry, runs=moved(loop.runs), totals=np.zeros_like(loop.totals))
