@@ -1,7 +1,7 @@
 """Baselines with little or no adaptation."""
 
 import math
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -18,6 +18,8 @@ from jaxbandit.sampling.special import softmax
 @final
 class Uniform(Agent[Array]):
     """Pull an arm uniformly at random: the even split of an A/B test."""
+
+    float32_steps: ClassVar[float] = math.inf
 
     def init(self, arms: int, horizon: int) -> Array:
         return jnp.full(arms, 1 / arms, float)

@@ -1,6 +1,7 @@
 """Built-in rules that end a run early."""
 
-from typing import Any, NamedTuple, final
+import math
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax.numpy as jnp
 import numpy as np
@@ -52,6 +53,8 @@ class _Judge(Wrapper[_Evidence]):
     low: float = 0.0
     unit: float = 1.0
 
+    float32_steps: ClassVar[float] = math.inf
+
     def init(self, arms: int, horizon: int) -> _Evidence:
         return _Evidence(self.agent.init(arms, horizon), jnp.zeros(arms, jnp.int32))
 
@@ -89,6 +92,8 @@ class PosteriorStop(StopRule):
     every: int | None = None
     earliest: int = 0
     model: Agent | None = None
+
+    float32_steps: ClassVar[float] = math.inf
 
     def __check_init__(self) -> None:
         self.require(threshold=OPEN_FRACTION, every=AT_LEAST_ONE, earliest=NON_NEGATIVE)

@@ -26,8 +26,8 @@ class UCB(IndexAgent[ActionValues], SteppingAgent):
         self.require(c=NON_NEGATIVE, step_size=FRACTION)
 
     @property
-    def float32_steps(self) -> float:
-        return math.inf if self.c > 0 else 0  # with no bonus, the last digits of Q decide
+    def float32_steps(self) -> float | None:
+        return None if self.c > 0 else 0  # with no bonus, the last digits of Q decide
 
     def init(self, arms: int, horizon: int) -> ActionValues:
         wide = jnp.result_type(float) == jnp.float64

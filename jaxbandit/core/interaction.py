@@ -180,7 +180,7 @@ class Interaction(NamedTuple):
 
         def first_step(states: States) -> States:
             after, step, _ = self.step(key, states, jnp.int32(1))
-            arrays = step._asdict() | {"agent": None}
+            arrays: dict[str, Any] = step._asdict() | {"agent": None}
             shapes.append(jax.eval_shape(lambda: Step(**arrays)))
             return after
 

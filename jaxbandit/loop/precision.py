@@ -10,14 +10,17 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxbandit.core.agent import Agent
 from jaxbandit.core.context import reads_context
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.interaction import Precision
+from jaxbandit.core.interaction import Precision, has_steady_means
 from jaxbandit.core.spec import specs_in
+from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.core.trimming import Needs
 from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import fits_32_bits
 from jaxbandit.loop.sample import draw_sample
+from jaxbandit.loop.settings import engine_settings
 from jaxbandit.support import Support
 
 _MOST_STEPS = 2**23  # for counts and running means
@@ -33,12 +36,21 @@ class Scale(NamedTuple):
     ties: bool  # rewards repeat
     largest_whole: float  # inf unless the rewards are whole and bounded
     feature_size: float  # the largest number in a context
+    most_steps: float  # for which a float32 serves as a running mean or a count
 
 
-def _asks_for_float64(parts: Any, steps: int) -> bool:
+def _limit(spec: Any, most_steps: float) -> float:
+    """Agents and stop rules are taken to keep running means, unless they vouch for long runs."""
+    own = getattr(spec, "float32_steps", None)
+    if isinstance(spec, Agent | StopRule) and (own is None or own <= _MOST_STEPS):
+        return most_steps if own is None else min(own, most_steps)
+    return math.inf if own is None else own
+
+
+def _asks_for_float64(parts: Any, steps: int, most_steps: float = math.inf) -> bool:
     arrays = (x for x in jax.tree.leaves(parts) if isinstance(x, np.ndarray))
-    limit = min(getattr(spec, "float32_steps", math.inf) for spec in specs_in(parts))
-    return steps > min(limit, _MOST_STEPS) or not all(map(fits_32_bits, arrays))
+    limits = (_limit(spec, most_steps) for spec in specs_in(parts))
+    return steps > min(limits) or not all(map(fits_32_bits, arrays))
 
 
 def _gaps(rows: np.ndarray) -> np.ndarray:
@@ -77,12 +89,15 @@ def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
     differences = [np.abs(sample.noise), _gaps(sample.means), *map(_gaps, landmarks)]
     spread = next((x[x > 0] for x in differences if np.any(x > 0)), None)
     fine = size if spread is None else float(np.quantile(spread, 0.1, method="higher"))
+    most_steps: float = _MOST_STEPS
     if spread is not None:
         # A running mean moves by noise / count, which must stay clear of its last bit.
         # Whole-number rewards round the same way again and again, so they need more room.
-        most_steps = (2**21 if support.whole else 2**26) * fine / size
+        most_steps = min((2**21 if support.whole else 2**26) * fine / size, most_steps)
         squares_fail = size > 1e12 or fine < 1e-12
-        wide = wide or squares_fail or steps > most_steps or size / fine > 2**12
+        wide = wide or squares_fail or size / fine > 2**12
+    with engine_settings(), jax.enable_x64(False):
+        wide = wide or (steps > most_steps and not has_steady_means(env))
 
     features = [
         sample.contexts,
@@ -102,7 +117,7 @@ def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
     repeated = len(np.unique(sample.rewards)) < sample.rewards.size - 1
     ties = support.whole or listed is not None or repeated
     largest = max(-support.low, support.high) if support.whole else math.inf
-    return Scale(wide, size, fine, ties, largest, feature_size)
+    return Scale(wide, size, fine, ties, largest, feature_size, most_steps)
 
 
 def _needs_float64(learner: Any, scale: Scale, steps: int) -> bool:
@@ -120,7 +135,9 @@ def _needs_float64(learner: Any, scale: Scale, steps: int) -> bool:
         shares += [size, 1 / size]
         steps = math.ceil(steps * max(min(size, 1e9) / 2, 1) ** 2)
     resolution = min(scale.fine / scale.size, 2**-4) if scale.size > 0 else 2**-4
-    return bool(min(shares) * resolution < _LEAST_SHARE) or _asks_for_float64(learner, steps)
+    return bool(min(shares) * resolution < _LEAST_SHARE) or _asks_for_float64(
+        learner, steps, scale.most_steps
+    )
 
 
 def precision_for(

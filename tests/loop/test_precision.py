@@ -4,7 +4,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.loop.freshness import Moment
-from jaxbandit.loop.precision import scale_of
+from jaxbandit.loop.precision import precision_for, scale_of
 from tests.helpers import TESTBED, Always, assert_agrees
 
 ROWS = np.random.default_rng(0).integers(100, size=(5000, 2)) / 100
@@ -14,7 +14,7 @@ ROWS = np.random.default_rng(0).integers(100, size=(5000, 2)) / 100
     "env, steps, wide",
     [
         (TESTBED, 10**6, False),
-        (TESTBED, 10**7, True),
+        (TESTBED, 10**7, False),
         (envs.Gaussian(envs.NormalMeans(10, mean=4)), 1000, False),
         (envs.Gaussian(envs.NormalMeans(10, mean=1e6)), 10, True),
         (envs.Gaussian(envs.NormalMeans(10), sd=1e-6), 10, True),
@@ -26,7 +26,8 @@ ROWS = np.random.default_rng(0).integers(100, size=(5000, 2)) / 100
         (envs.Bernoulli([0.0, 1.0]), 1000, False),
         (envs.Bernoulli([1e-7, 2e-7]), 10, True),
         (envs.Bernoulli([0.5, 1 - 1e-7]), 10, True),
-        (envs.Bernoulli([0.8, 0.9]), 10**6, True),
+        (envs.Bernoulli([0.8, 0.9]), 10**6, False),
+        (envs.Bernoulli(envs.Piecewise([[0.8], [0.9]], [50])), 10**6, True),
         # What a sample would miss
         (envs.Table(ROWS), 5000, False),
         (envs.Table(np.where(np.arange(5000)[:, None] == 77, 1e8, ROWS)), 5000, True),
@@ -40,6 +41,18 @@ ROWS = np.random.default_rng(0).integers(100, size=(5000, 2)) / 100
 )
 def test_which_problems_are_widened(env, steps, wide):
     assert scale_of(env, steps, Moment()).wide == wide
+
+
+@pytest.mark.parametrize(("env", "steps"), [(TESTBED, 10**7), (envs.Bernoulli([0.8, 0.9]), 10**6)])
+def test_long_runs_widen_only_the_agents_with_running_means(env, steps):
+    scale = scale_of(env, steps, Moment())
+    for agent, wide in [
+        (agents.UCB(), True),
+        (agents.Batched(agents.UCB(), 5), True),
+        (agents.Discounted(agents.TrackAndStop(), 0.9), True),
+        (agents.Batched(agents.TrackAndStop(), 5), False),
+    ]:
+        assert precision_for(agent, None, scale, steps, None)[:2] == (False, wide)
 
 
 def test_means_near_a_million_behave_as_those_near_zero():

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -47,6 +47,7 @@ class BetaThompson(ThompsonAgent[LogitBeta]):
     beta: float | Numbers = 1.0
 
     instead = "GaussianThompson"
+    float32_steps: ClassVar[int] = 2**24  # it only counts
 
     def __check_init__(self) -> None:
         self.require(alpha=POSITIVE, beta=POSITIVE)
@@ -106,9 +107,9 @@ class GaussianThompson(ThompsonAgent[NormalBelief]):
         )
 
     @property
-    def float32_steps(self) -> float:
+    def float32_steps(self) -> float | None:
         adds_exactly = math.frexp(self.reward_sd)[0] == 0.5
-        return math.inf if adds_exactly else 2**17
+        return None if adds_exactly else 2**17
 
     def _prior(self, arms: int) -> tuple[Array, Array]:
         mean, sd = jnp.asarray(self.prior_mean), jnp.asarray(self.prior_sd)

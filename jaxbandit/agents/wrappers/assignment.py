@@ -1,7 +1,8 @@
 """Rules on the chances with which arms are assigned."""
 
 import abc
-from typing import Any, NamedTuple, final
+import math
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,8 @@ class BurnIn(Wrapper[Opening]):
     """Assign the first `pulls` steps uniformly at random. The agent learns from them too."""
 
     pulls: int
+
+    float32_steps: ClassVar[float] = math.inf
 
     def __check_init__(self) -> None:
         self.require(pulls=NON_NEGATIVE)
@@ -67,6 +70,8 @@ def _with_probabilities(agent: Agent) -> Agent:
 
 class _Reassigning(Wrapper):
     """Draws from a function of the inner agent's probabilities. It has no state of its own."""
+
+    float32_steps: ClassVar[float] = math.inf
 
     def __check_init__(self) -> None:
         if isinstance(self.agent, Agent):

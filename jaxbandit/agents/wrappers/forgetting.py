@@ -1,6 +1,5 @@
 """Forgetting old rewards, for means that change."""
 
-import math
 from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
@@ -25,9 +24,9 @@ def require_method(wrapper: Wrapper, method: str) -> None:
 
 class _Forgetting(Wrapper[State]):
     @property
-    def float32_steps(self) -> float:
+    def float32_steps(self) -> float | None:
         """A linear model that forgets must factor its Gram matrix, which costs half the digits."""
-        return 0 if reads_context(self.agent) else math.inf
+        return 0 if reads_context(self.agent) else None
 
 
 class Window(NamedTuple):

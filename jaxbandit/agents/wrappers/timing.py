@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, NamedTuple, final
+from typing import Any, ClassVar, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,8 @@ class Batched(Wrapper[Batch]):
     """
 
     size: int
+
+    float32_steps: ClassVar[float] = math.inf
 
     def __check_init__(self) -> None:
         self.require(size=AT_LEAST_ONE)
@@ -129,6 +131,8 @@ class Delayed(Wrapper[Pending]):
     """
 
     steps: int | Delay
+
+    float32_steps: ClassVar[float] = math.inf
 
     def __check_init__(self) -> None:
         self.require(steps=NON_NEGATIVE)
