@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit.core.checks import one_of
-from jaxbandit.sampling.special import log_remainder
+from jaxbandit.sampling.special import log1p_remainder, log_remainder
 from jaxbandit.support import NON_NEGATIVE_REAL, REAL, UNIT, Support
 
 _TINY = 1e-25
@@ -26,6 +26,11 @@ def _bernoulli(p: Array, q: Array) -> Array:
 
 def _exponential(p: Array, q: Array) -> Array:
     return log_remainder(jnp.maximum(p, _TINY) / jnp.maximum(q, _TINY))
+
+
+def _poisson_apart(p: Array, offset: Array) -> Array:
+    p = jnp.maximum(p, _TINY)
+    return p * log1p_remainder(offset * (1 / p))
 
 
 def _halley(excess: Array, slope: Array, curvature: Array) -> Array:
@@ -96,15 +101,35 @@ class DivergenceRules(NamedTuple):
     support: Support
     divergence: Callable[[Array, Array], Array]
     bound: Callable[[Array, Array], Array]
+    apart: Callable[[Array, Array], Array]  # kl(p, p + offset), even where that sum rounds to p
+    variance: Callable[[Array], Any]
 
 
 FAMILIES = {
-    "bernoulli": DivergenceRules(UNIT, _bernoulli, _bernoulli_bound),
-    "gaussian": DivergenceRules(
-        REAL, lambda p, q: (p - q) ** 2 / 2, lambda p, b: p + jnp.sqrt(2 * b)
+    "bernoulli": DivergenceRules(
+        UNIT,
+        _bernoulli,
+        _bernoulli_bound,
+        lambda p, offset: _poisson_apart(p, offset) + _poisson_apart(1 - p, -offset),
+        lambda p: p * (1 - p),
     ),
-    "poisson": DivergenceRules(NON_NEGATIVE_REAL, _poisson, _poisson_bound),
-    "exponential": DivergenceRules(NON_NEGATIVE_REAL, _exponential, _exponential_bound),
+    "gaussian": DivergenceRules(
+        REAL,
+        lambda p, q: (p - q) ** 2 / 2,
+        lambda p, budget: p + jnp.sqrt(2 * budget),
+        lambda p, offset: offset**2 / 2,
+        lambda p: 1.0,
+    ),
+    "poisson": DivergenceRules(
+        NON_NEGATIVE_REAL, _poisson, _poisson_bound, _poisson_apart, lambda p: p
+    ),
+    "exponential": DivergenceRules(
+        NON_NEGATIVE_REAL,
+        _exponential,
+        _exponential_bound,
+        lambda p, offset: log1p_remainder(-offset / jnp.maximum(p + offset, _TINY)),
+        lambda p: p**2,
+    ),
 }
 FAMILY_NAMES = one_of(*FAMILIES)
 

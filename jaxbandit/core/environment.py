@@ -56,6 +56,10 @@ class Environment(Spec, _Defaults):
         """Numbers beside the fields that become coordinates of a result, such as the gap."""
         return {}
 
+    def characteristic_time(self) -> float | None:
+        """T*, the difficulty of naming the best arm, where it is known."""
+        return None
+
     def listed_rewards(self, steps: int) -> np.ndarray | None:
         """Every reward that it can pay in that many steps, if it pays from a list."""
         return None

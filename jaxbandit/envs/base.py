@@ -14,6 +14,7 @@ from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import FINITE, is_traced, number_array, require
 from jaxbandit.core.environment import Environment as Environment
 from jaxbandit.core.fields import Converted, Numbers
+from jaxbandit.core.identification import characteristic_time
 from jaxbandit.core.schedule import OfStep, at_step
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import Support
@@ -172,6 +173,18 @@ class Family(Driven):
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray | None:
         """The KL divergence from each of these arms to one with the best mean, where known."""
         return None
+
+    @property
+    def exponential_family(self) -> tuple[str, float] | None:
+        """Its name among the divergences, and its sd, if all arms share one."""
+        return None
+
+    def characteristic_time(self) -> float | None:
+        if not isinstance(self.means, FixedMeans) or self.exponential_family is None:
+            return None
+        family, sd = self.exponential_family
+        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+            return float(characteristic_time(family, np.asarray(self.means.values, float), sd))
 
     def facts(self) -> dict[str, float]:
         if not isinstance(self.means, FixedMeans) or self.arms < 2:

@@ -44,6 +44,12 @@ class Gaussian(Family):
     def landmarks(self, steps: int) -> np.ndarray:
         return values_of(self.sd, steps).max(keepdims=True).ravel() / 2
 
+    @property
+    def exponential_family(self) -> tuple[str, float] | None:
+        if isinstance(self.sd, OfStep) or len(sds := np.unique(np.asarray(self.sd))) > 1:
+            return None
+        return ("gaussian", float(sds[0])) if sds[0] > 0 else None
+
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray | None:
         if isinstance(self.sd, OfStep):
             return None
@@ -63,6 +69,10 @@ class Bernoulli(Family):
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         return sampling.bernoulli(key, mean).astype(float)
 
+    @property
+    def exponential_family(self) -> tuple[str, float] | None:
+        return "bernoulli", 1.0
+
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray:
         return _poisson_divergence(worse, best) + _poisson_divergence(1 - worse, 1 - best)
 
@@ -78,6 +88,10 @@ class Poisson(Family):
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         return sampling.poisson(key, mean)
 
+    @property
+    def exponential_family(self) -> tuple[str, float] | None:
+        return "poisson", 1.0
+
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray:
         return _poisson_divergence(worse, best)
 
@@ -92,6 +106,10 @@ class Exponential(Family):
 
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         return -mean * jnp.log(sampling.uniform(key))
+
+    @property
+    def exponential_family(self) -> tuple[str, float] | None:
+        return "exponential", 1.0
 
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray:
         return worse / best - 1 - np.log(worse / best)

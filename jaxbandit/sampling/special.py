@@ -16,18 +16,28 @@ def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
     return functools.reduce(lambda total, c: total * x + c, coefficients)  # type: ignore
 
 
+def _exponent_and_mantissa(x: Array) -> tuple[Array, Array]:
+    """Of a positive, finite x, with the mantissa between √½ and √2."""
+    whole, digits = np.dtype(f"int{8 * x.dtype.itemsize}"), jnp.finfo(x.dtype).nmant
+    bits = lax.bitcast_convert_type(x, whole)
+    exponent = (bits - np.array(math.sqrt(0.5), x.dtype).view(whole)) >> digits
+    mantissa = lax.bitcast_convert_type(bits - (exponent << digits), x.dtype)
+    return exponent.astype(jnp.int32).astype(x.dtype), mantissa
+
+
+def _log_series(s: Array, first: int) -> Array:
+    """ln((1 + s)/(1 - s)) = 2s + 2s³/3 + ..., from its `first` term on, over that term's power."""
+    terms = range(first, 5 if s.dtype == jnp.float32 else 10)
+    return polynomial(tuple(2 / (2 * n + 1) for n in reversed(terms)), s * s)
+
+
 def log_of_positive(x: Array) -> Array:
     """ln x to rounding, and cheaply. For other than a positive, finite x it is garbage."""
     if x.dtype not in (jnp.float32, jnp.float64):
         return jnp.log(x)
-    whole, digits = np.dtype(f"int{8 * x.dtype.itemsize}"), jnp.finfo(x.dtype).nmant
-    bits = lax.bitcast_convert_type(x, whole)
-    # This leaves a mantissa between √½ and √2.
-    exponent = (bits - np.array(math.sqrt(0.5), x.dtype).view(whole)) >> digits
-    mantissa = lax.bitcast_convert_type(bits - (exponent << digits), x.dtype)
-    s, terms = (mantissa - 1) / (mantissa + 1), 5 if x.dtype == jnp.float32 else 10
-    series = polynomial(tuple(2 / (2 * n + 1) for n in reversed(range(terms))), s * s)
-    return exponent.astype(jnp.int32).astype(x.dtype) * math.log(2) + s * series
+    exponent, mantissa = _exponent_and_mantissa(x)
+    s = (mantissa - 1) / (mantissa + 1)
+    return exponent * math.log(2) + s * _log_series(s, 0)
 
 
 @jax.custom_jvp
@@ -66,3 +76,11 @@ def exp_remainder(y: Array) -> Array:
 def log_remainder(u: Array) -> Array:
     """u - 1 - ln u, for u > 0. Near u = 1 its rounding error shrinks with u - 1."""
     return (u - 1) - log_of_positive(u)
+
+
+def log1p_remainder(z: Array) -> Array:
+    """z - ln(1 + z), with all its digits however small z is."""
+    exponent, mantissa = _exponent_and_mantissa(jnp.maximum(1 + z, 1e-30))
+    rest = jnp.where(exponent == 0, z, mantissa - 1)
+    s = rest / (2 + rest)
+    return (z - rest) - exponent * math.log(2) + s * (rest - s * s * _log_series(s, 1))
