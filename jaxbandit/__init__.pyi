@@ -4,6 +4,7 @@ from . import plot as plot
 from . import sampling as sampling
 from . import support as support
 from . import testing as testing
+from .agents.identification.fixed_confidence import ChernoffStop as ChernoffStop
 from .agents.stopping import PosteriorStop as PosteriorStop
 from .api.grid import grid as grid
 from .api.power import operating_characteristics as operating_characteristics

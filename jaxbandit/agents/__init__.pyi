@@ -27,6 +27,14 @@ from .contextual.per_context import PerContext as PerContext
 from .elimination import SuccessiveElimination as SuccessiveElimination
 from .epsilon_greedy import EpsilonGreedy as EpsilonGreedy
 from .gradient import GradientBandit as GradientBandit
+from .identification.fixed_budget import SequentialHalving as SequentialHalving
+from .identification.fixed_budget import SuccessiveRejects as SuccessiveRejects
+from .identification.fixed_confidence import LUCB as LUCB
+from .identification.fixed_confidence import TopTwo as TopTwo
+from .identification.fixed_confidence import TrackAndStop as TrackAndStop
+from .identification.fixed_confidence import likelihood_ratios as likelihood_ratios
+from .identification.fixed_confidence import optimal_weights as optimal_weights
+from .identification.top_two_thompson import TopTwoThompson as TopTwoThompson
 from .kl import IMED as IMED
 from .kl import KLUCB as KLUCB
 from .kl import divergence as divergence

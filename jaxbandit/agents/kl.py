@@ -12,12 +12,19 @@ from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.core.divergences import FAMILIES, FAMILY_NAMES, nearness_to_one
 from jaxbandit.core.divergences import divergence as divergence
 from jaxbandit.core.divergences import kl_upper_bound as kl_upper_bound
+from jaxbandit.core.spec import Spec
 from jaxbandit.support import Support
 
 
-class _OfFamily(IndexAgent[ActionValues], AveragingAgent[ActionValues]):
-    family: str = "bernoulli"
-    sd: float = 1.0
+class _Judged:
+    """Not fields, so that each agent places its own."""
+
+    family: str
+    sd: float
+
+
+class OfFamily(Spec, _Judged):
+    """An agent that judges by the divergence of one family of rewards."""
 
     instead = "family='gaussian'"
 
@@ -29,8 +36,13 @@ class _OfFamily(IndexAgent[ActionValues], AveragingAgent[ActionValues]):
         return FAMILIES[self.family].support
 
 
+class _ByDivergence(OfFamily, IndexAgent[ActionValues], AveragingAgent[ActionValues]):
+    family: str = "bernoulli"
+    sd: float = 1.0
+
+
 @final
-class KLUCB(_OfFamily):
+class KLUCB(_ByDivergence):
     """Pull the arm with the largest q such that N kl(Q, q) <= ln t + c ln ln t.
 
     Garivier and Cappé (2011) prove their bound for c = 3 and recommend c = 0. The family is
@@ -60,7 +72,7 @@ class KLUCB(_OfFamily):
 
 
 @final
-class IMED(_OfFamily):
+class IMED(_ByDivergence):
     """Pull the arm with the smallest N kl(Q, Q*) + ln N, where Q* is the best sample mean.
 
     Honda and Takemura (2015), with the divergence of a family, as in `KLUCB`.

@@ -11,6 +11,7 @@ from jaxbandit.core.checks import PROBABILITY, require
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import has_contexts, has_steady_means
 from jaxbandit.core.recorder import Recorder
+from jaxbandit.core.spec import specs_in
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.loop import faults, recorders
 from jaxbandit.loop.estimates import estimators
@@ -73,6 +74,7 @@ class Recording:
                 raise ValueError(f"keep has no option {name!r}. {suggestion(name, KEEPS)}")
         texts = {name for name in names if isinstance(name, str)}
         texts |= {"means"} if "estimates" in texts else set()
+        self._judges = "recommendation" in texts
         self._makers = [
             _always(recorders.Totals()),
             *(KEEPS[name] for name in KEEPS if name in texts),
@@ -82,10 +84,15 @@ class Recording:
         self.metrics = _checked(metrics)
         self.averaged = [name for name, f in self.metrics.items() if isinstance(f, averaged)]
 
-    def kept(self, agent: Agent, env: Environment, steps: int) -> tuple[Recorder, ...]:
-        case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities")
+    def kept(self, agent: Agent, env: Environment, steps: int, stop: Any) -> tuple[Recorder, ...]:
+        identifies = agent.offers("done") or any(
+            getattr(part, "identifies", False) for part in specs_in((agent, stop))
+        )
+        case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities"), identifies
         if case not in self._made:  # some take a pass over the environment
-            self._made[case] = tuple(x for make in self._makers for x in make(agent, env, steps))
+            unasked = identifies and not self._judges and not has_contexts(env)
+            makers = self._makers + [_recommendation] * unasked
+            self._made[case] = tuple(x for make in makers for x in make(agent, env, steps))
         return self._made[case]
 
     def measured(self, wide: bool) -> tuple[Recorder, ...]:

@@ -180,6 +180,6 @@ def _pairings(
             agent = arguments.agent_for(agent_name, given, env, steps)
             require_suited(agent, env, steps)
             watcher = stop.watching(agent, env) if stop else None
-            parts = Participants(agent, env, recording.kept(agent, env, steps), watcher)
+            parts = Participants(agent, env, recording.kept(agent, env, steps, stop), watcher)
             pairings.append((f"{agent_name} in {env_name}", parts))
     return pairings

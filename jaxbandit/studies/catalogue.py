@@ -16,6 +16,8 @@ _GROUPS = {
     "Changing means": "SlidingWindow Discounted Restarting CUSUM WindowTest GLR",
     "Designs": "Batched Delayed UniformDelay GeometricDelay BurnIn Floor FixedControl Explicit",
     "Stopping early": "PosteriorStop",
+    "Fixed budget": "SuccessiveRejects SequentialHalving",
+    "Fixed confidence": "TrackAndStop LUCB TopTwo TopTwoThompson ChernoffStop",
     "Contextual agents": """LinUCB OFUL LinearThompson LinearGreedy LogisticThompson
         ContextualGradientBandit PerContext""",
     "Reward families": "Gaussian Bernoulli Poisson Exponential Beta StudentT TruncatedGaussian",

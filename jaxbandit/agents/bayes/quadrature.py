@@ -46,6 +46,42 @@ def chance_of_being_best(posterior: Posterior) -> Array:
     return chances / chances.sum()
 
 
+def log_chances_of_rivals(posterior: Posterior) -> Array:
+    """ln of each arm's chance of being best, up to a constant, however small the chance.
+
+    It walks up from below every arm, in cells across which a
+    log density is nearly a parabola.
+    """
+    mode, width, above, beneath, log_peak = posterior.outline()
+    mode = mode - mode[jnp.argmin(width)]
+    feet = mode - 4.5 * width
+    second_foot = jnp.where(jnp.arange(len(mode)) == feet.argmax(), -jnp.inf, feet).max()
+
+    def log_density(x: Array) -> Array:
+        return log_peak - posterior.log_drop(x - mode)
+
+    def length(x: Array) -> Array:
+        outside = jnp.maximum(jnp.maximum(jnp.minimum(feet, second_foot) - x, x - mode), 0)
+        return jnp.maximum(0.3 * jnp.sqrt(jnp.min(width**2 + outside**2 / 4)), 4e-7 * jnp.abs(x))
+
+    def cell(carry: Any) -> Any:
+        x, h, start, below, chances = carry
+        middle, end = log_density(x + h / 2), log_density(x + h)
+        rise, bend = jnp.maximum(jnp.abs(end - start), 1e-3), start - 2 * middle + end
+        bulge = -2 * bend / jnp.sqrt(9 + rise**2 / 3)  # its mean above the chord, where mass is
+        mass = jnp.maximum(start, end) + jnp.log(-h * jnp.expm1(-rise) / rise) + bulge
+        below, following = jnp.logaddexp(below, mass), length(x + h)
+        gained = end - below + below.sum() + jnp.log(h + following)
+        return x + h, following, end, below, jnp.logaddexp(chances, gained)
+
+    floor, top = jnp.min(mode - beneath), jnp.max(mode + above)
+    first = log_density(floor)
+    slope = (log_density(floor + 0.1 * width) - first) / (0.1 * width)
+    below = first - jnp.log(jnp.maximum(slope, 1 / (mode - floor)))
+    start = floor, length(floor), first, below, jnp.full_like(mode, -jnp.inf)
+    return lax.while_loop(lambda c: (c[0] < top) & jnp.isfinite(top), cell, start)[4]
+
+
 # Nodes and weights for ∫ from 0 to ∞, double-exponential in both directions (Mori, 1985).
 _GRID = np.arange(-16, 26) * 0.16
 _NODES = np.exp(_GRID - np.exp(-_GRID))

@@ -1,0 +1,1 @@
+"""Agents whose aim is to name the best arm, whatever they earn on the way."""
