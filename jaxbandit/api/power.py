@@ -194,7 +194,8 @@ def operating_characteristics(
         if "stopped_at" in real:
             figures |= {
                 "stopped": proportion(real.stopped.values),
-                "stopped_at": _mean(real.stopped_at),
+                "stopped_at": _mean(real.stopped_at.values[real.stopped.values]),
+                "steps_used": _mean(real.stopped_at),
             }
         names = [
             str(name)

@@ -40,7 +40,8 @@ class Tuning:
 
 
 def _of_runs(result: xr.Dataset, variable: str) -> np.ndarray:
-    values = Reader(result).of_runs(variable)[:, 0]
+    (reader := Reader(result)).require_stopped(variable)
+    values = reader.of_runs(variable)[:, 0]
     if not np.isfinite(values).all():
         raise ValueError(f"The {variable} of some runs is NaN or infinite, so it cannot be tuned.")
     return values

@@ -41,9 +41,13 @@ def distribution(
     reader = reading.Reader(style.chosen(result, env))
     labels, horizon = _few(style.pair_labels(reader)), reader.common(reader.horizon, "horizons")
     finals, present = reader.whole_runs(variable)[reader.exists], reader.has_run[reader.exists]
-    values = [row[own] for row, own in zip(finals, present, strict=True)]
+    left_out = reader.left_out(variable)[reader.exists]
+    counted = present & ~left_out & ~(np.isnan(finals) & (variable == "stopped_at"))
+    values = [row[own] for row, own in zip(finals, counted, strict=True)]
     ax = style.axes(ax, 1.8 + 0.35 * len(labels))
     for i, (row, look) in enumerate(zip(values, style.looks_of(reader), strict=True)):
+        if not row.size:
+            continue
         colour = look["color"]
         low, first, median, third, high = np.quantile(row, [0.05, 0.25, 0.5, 0.75, 0.95])
         ax.plot([low, high], [i, i], color=colour, linewidth=1)
@@ -60,13 +64,17 @@ def distribution(
             rasterized=True,
         )
         ax.plot(row.mean(), i, "D", color="white", markeredgecolor="black", markersize=4)
+    notes = [f"\n({n:,} did not stop)" if n else "" for n in left_out.sum(-1)]
     ax.set_yticks(
-        range(len(labels)), [style.wrapped(label, 32) for label in labels], **style.plain()
+        range(len(labels)),
+        [style.wrapped(a, 32) + b for a, b in zip(labels, notes, strict=True)],
+        **style.plain(),
     )
     ax.set_ylim(len(labels) - 0.5, -0.5)
     style.label_axes(
         ax,
-        f"{style.title_of(variable)} of a run, after {horizon:,} steps",
+        f"{style.title_of(variable)} of a run"
+        + f", after {horizon:,} steps" * ("stopped" not in result),
         "",
         logx,
     )

@@ -79,7 +79,8 @@ def curves(
         bound = ax.plot(steps, constant * np.log(steps), "-.", color="0.35", linewidth=1)[0]
         bound.set_label(f"Lai–Robbins bound, {constant:.3g} ln t")
         keys.append(bound)
-    style.label_axes(ax, "Horizon" if by_horizon else "Step", style.title_of(variable), logx, logy)
+    title = style.title_of(variable) + style.omission(readers, variable)
+    style.label_axes(ax, "Horizon" if by_horizon else "Step", title, logx, logy)
     style.legend(ax, lines, keys)
     return style.lettered(ax, math)
 

@@ -41,6 +41,7 @@ _TITLES = {
     "realised_regret": "Realised regret",
     "error": "Probability of recommending a worse arm",
     "simple_regret": "Simple regret",
+    "stopped_at": "Stopping time",
 }
 Shown = TypeVar("Shown", bound=Artist)
 INTERVAL = "95% interval of the mean"
@@ -107,6 +108,12 @@ def wrapped(label: Any, width: int = 48) -> str:
 
 def title_of(variable: str) -> str:
     return _TITLES.get(variable, variable)
+
+
+def omission(readers: Sequence[reading.Reader], variable: str) -> str:
+    """A line for a title, if some runs do not count."""
+    count = sum(reader.left_out(variable).sum() for reader in readers)
+    return f"\n(without {count:,} run{'s' * int(count > 1)} that did not stop)" if count else ""
 
 
 def label_axes(ax: Axes, x: str, y: str, logx: bool = False, logy: bool = False) -> None:

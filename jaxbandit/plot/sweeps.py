@@ -50,7 +50,8 @@ def _figure(
         when = f"over steps {end - span + 1:,} to {end:,}" if span > 1 else f"at step {end:,}"
         return mean, error, f"{title}\n{when}"
     if not reader.is_mean_over_steps(variable):
-        return *reader.known_final(variable), f"{title} after {end:,} steps"
+        when = "" if "stopped" in result else f" after {end:,} steps"
+        return *reader.known_final(variable), title + when + style.omission([reader], variable)
     covered = reader.common(reader.span.sum(-1), "recorded steps") if reader.steps.size else end
     part = "" if covered == end else f"{covered:,} of the first "
     return *reader.known_final(variable), f"{title} over {part}{end:,} steps"

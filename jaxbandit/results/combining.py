@@ -180,6 +180,8 @@ class _Combination:
         own = "agent" if name.startswith("agent_") else "env"
         values = self.agreed(name, (), f"{name} differs, so one label stands for two things")
         values, exists = values.reshape(self.shape), self.jobs.reshape(self.shape) > 0
+        if name == "env_characteristic_time":  # a job computes it only if it recommends arms
+            values = np.broadcast_to(np.fmax.reduce(values, (0, 2), keepdims=True), self.shape)
         # Only an agent that is made for each problem may vary, and the precision by horizon.
         fixed = exists & ~made if own == "agent" else exists
         varying = set(narrowest(values, fixed, _CELL, own)[0]) - {own}

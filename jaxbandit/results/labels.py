@@ -58,8 +58,10 @@ def _parameter_coordinates(dim: str, rows: list[list[dict[str, Any]]]) -> dict[s
     }
 
 
-def _environment_row(env: Any) -> dict[str, Any]:
+def _environment_row(env: Any, judged: bool) -> dict[str, Any]:
     facts = {f"env_{name}": value for name, value in env.facts().items()}
+    if judged and (time := env.characteristic_time()) is not None:  # it takes a moment to compile
+        facts["env_characteristic_time"] = time
     return facts | describe.parameters(env, "env") | {"env_arms": float(env.arms)}
 
 
@@ -104,13 +106,18 @@ def study(
         ]
         for i, given in enumerate(agents.values())
     ]
+    if stop:
+        rule = describe.parameters(stop, "agent_stop")
+        agent_rows = [[row | rule for row in rows] for rows in agent_rows]
     with_arms = any("arm" in dims for dims, *_ in variables.values())
     spans = np.diff(job.record_at, prepend=0).astype(np.int32)
     coordinates = {
         "agent": np.array(list(agents), object),
         "env": np.array(list(envs), object),
         **_parameter_coordinates("agent", agent_rows),
-        **_parameter_coordinates("env", [[_environment_row(env)] for env in envs.values()]),
+        **_parameter_coordinates(
+            "env", [[_environment_row(env, "recommended" in variables)] for env in envs.values()]
+        ),
         **(_arm_coordinates(list(envs.values())) if with_arms else {}),
         "step": job.record_at,
         "run": np.arange(runs),

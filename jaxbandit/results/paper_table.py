@@ -54,6 +54,7 @@ def table(
     columns: dict[tuple[int, int], pd.Series] = {}
     for part in by_horizon(result):
         reader = Reader(part)
+        reader.require_stopped(variable)
         mean, error = reader.known_final(variable)
         best = np.argmin(np.where(np.isnan(mean), np.inf, sign * mean), 0)
         found = differences(reader, variable, best)

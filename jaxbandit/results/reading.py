@@ -16,6 +16,7 @@ from jaxbandit.core.suggestions import suggestion
 from jaxbandit.results.collect import AVERAGED, FLOWS
 
 Z95 = 1.959964
+_AT_STOP = ("stopped_at", "error", "simple_regret")  # known only for a run that has ended
 _JOIN = "Join results along agent or env, or pool them with jb.combine."
 
 
@@ -220,6 +221,25 @@ class Reader:
         ends = self._values("stopped_at", "run")
         return np.where(np.isnan(ends), self.horizon[..., None], ends)
 
+    @functools.cached_property
+    def unstopped(self) -> np.ndarray:
+        """The runs that could have stopped, and reached the horizon instead."""
+        if "stopped" not in self.result:
+            return np.zeros(self.has_run.shape, bool)
+        return self.has_run & (self._values("stopped", "run") == 0)
+
+    def left_out(self, variable: str) -> np.ndarray:
+        """The runs that do not count towards this variable."""
+        return self.unstopped & (variable in _AT_STOP)
+
+    def require_stopped(self, variable: str) -> None:
+        if (counts := self.left_out(variable).sum(-1)).any():
+            agent, env = np.argwhere(counts)[0]
+            raise ValueError(
+                f"{counts[agent, env]:,} runs of {self.result.agent.values[agent]} reached the "
+                f"horizon without stopping, so its {variable} cannot be ranked. Raise steps."
+            )
+
     def is_mean_over_steps(self, name: str) -> bool:
         marks = self.result[name].attrs if name in self.result else {}
         return name == "reward" or (name not in FLOWS and AVERAGED.items() <= marks.items())
@@ -279,7 +299,7 @@ class Reader:
         unknown = np.full(self.exists.shape, np.nan)
         found, applies = (unknown, unknown), np.zeros(self.exists.shape, bool)
         if self.name_over_runs(variable):
-            found = mean_and_error(self.of_runs(variable), self.has_run)
+            found = mean_and_error(self.of_runs(variable), self.has_run & ~self.left_out(variable))
             applies = self.totals_apply(variable) & ~np.isnan(found[0])
             if applies[self.exists].all():
                 return found

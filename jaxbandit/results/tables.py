@@ -62,6 +62,7 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
 
     `reward` is the mean per step, `regret` the total, and `optimal` the share of runs whose last
     pull was a best arm. Whatever else was kept follows. A figure that a slice cannot give is NaN.
+    `stopped_at`, `error` and `simple_regret` leave out the `unstopped` runs.
     """
     return _stacked(result, [_summary(Reader(part)) for part in by_horizon(result)])
 
@@ -76,6 +77,8 @@ def _summary(reader: Reader) -> pd.DataFrame:
         )
     if "regret" in columns:
         _require_agreement(reader, columns["regret"])
+    if "stopped" in reader.result:
+        columns["unstopped"] = reader.unstopped.sum(-1)
     columns |= {"runs": reader.runs, "steps": reader.last_step}
     return _table(reader.result, columns, reader.exists)
 
@@ -116,6 +119,7 @@ def differences(reader: Reader, variable: str, base: Any) -> Differences:
     Runs are paired if they have the same seed and number. Without any, the test is Welch's.
     """
     _require_same_problems(reader)
+    reader.require_stopped(variable)
     values, other = reader.whole_runs(variable), (base, np.arange(reader.exists.shape[1]))
     defined = reader.exists & reader.exists[other]
     defined[other] = False

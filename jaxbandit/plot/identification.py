@@ -1,0 +1,89 @@
+"""Plots for best-arm identification."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from jaxbandit.plot import style
+from jaxbandit.plot.over_runs import distribution
+from jaxbandit.plot.over_steps import curves
+from jaxbandit.plot.sweeps import parameter_study
+from jaxbandit.results import reading
+
+
+def _deltas(result: xr.Dataset) -> xr.DataArray:
+    """Each agent's δ, its own or its stop rule's. With both, the run ends by the larger."""
+    found = xr.full_like(result.steps, np.nan, float)
+    for name in map(str, result.coords):
+        if name.startswith("agent_") and name.endswith("_delta") and result[name].dtype.kind == "f":
+            found = xr.apply_ufunc(np.fmax, found, result[name])
+    return found.transpose("agent", "env")
+
+
+def _with_key(ax: Axes, key: Any) -> None:
+    before: Any = ax.get_legend()
+    for handle, text in zip(before.legend_handles, before.get_texts(), strict=True):
+        handle.set_label(text.get_text())
+    style.legend(ax, before.legend_handles, [key])
+
+
+def stopping_times(
+    result: xr.Dataset,
+    *,
+    ax: Axes | None = None,
+    env: Any = None,
+    logx: bool = True,
+    math: bool = False,
+) -> style.Drawn:
+    """Box plots of the stopping times, each with the lower bound on its mean where T* is known.
+
+    Runs that did not stop are counted beside the agent's name.
+    """
+    if "stopped_at" not in (result := style.chosen(result, env)):
+        raise ValueError("No run could stop. Pass stop= to simulate, or an agent with `done`.")
+    ax = distribution(result, "stopped_at", ax=ax, logx=logx)
+    if "env_characteristic_time" in result.coords:
+        delta = _deltas(result)
+        bounds = (1 - 2 * delta) * np.log((1 - delta) / delta) * result.env_characteristic_time
+        bounds = bounds.where(delta < 0.5).values[reading.Reader(result).exists]
+        if (rows := np.flatnonzero(np.isfinite(bounds) & (bounds > 0))).size:
+            label = "lower bound on the mean, T* kl(δ, 1 − δ)"
+            look: dict[str, Any] = {"color": "0.2", "linestyles": ":", "label": label}
+            _with_key(ax, ax.vlines(bounds[rows], rows - 0.45, rows + 0.45, **look))
+    return style.lettered(ax, math)
+
+
+def error_rate(
+    result: xr.Dataset,
+    *,
+    ax: Axes | None = None,
+    env: Any = None,
+    logy: bool = True,
+    math: bool = False,
+) -> style.Drawn:
+    """The chance of naming a worse arm: against the budget if there are several, or else δ."""
+    if "horizon" in result.dims:
+        ax = curves(result, "error", ax=ax, env=env)
+        ax.set_xlabel("Budget", **style.plain())
+    else:
+        ax = _against_delta(result, ax, env)
+    if logy:  # with room for an agent that never erred
+        least = 10 ** np.floor(-np.log10(float(result.runs.max())))
+        top = ax.get_ylim()[1]
+        ax.set_yscale("symlog", linthresh=least, linscale=0.4)
+        ax.set_ylim(-least / 4, min(max(top, 10 * least), 1.1))
+    return style.lettered(ax, math)
+
+
+def _against_delta(result: xr.Dataset, ax: Axes | None, env: Any) -> style.Drawn:
+    result = style.chosen(result, env, single=True)
+    deltas = _deltas(result).values[:, 0]
+    if len(levels := np.unique(deltas[deltas > 0])) < 2:
+        raise ValueError("Give simulate a list of steps, or agents with several values of delta.")
+    result = result.drop_vars([name for name in result.coords if str(name).endswith("_delta")])
+    result = result.assign_coords(agent_δ=("agent", deltas))
+    ax = parameter_study(result, "error", ax=ax, parameter="δ", logx=True)
+    _with_key(ax, ax.plot(levels, levels, ":", color="0.2", label="error = δ")[0])
+    return ax
