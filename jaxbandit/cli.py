@@ -95,14 +95,19 @@ def combine_(
     print(f"Wrote\n  {out}")
 
 
+_TABLES = ("published", "best-arm")  # our figures beside those in papers
+
+
 @app.command()
 def reproduce(
-    name: Annotated[str, typer.Argument(help=f"{', '.join(studies.names())}, published or all.")],
+    name: Annotated[
+        str, typer.Argument(help=f"{', '.join(studies.names())}, {', '.join(_TABLES)} or all.")
+    ],
     out: Out = Path("results"),
     runs: Annotated[int | None, typer.Option(help="Use this many runs instead.")] = None,
 ) -> None:
     """Run a bundled study."""
-    bundled = [*studies.names(), "published"]
+    bundled = [*studies.names(), *_TABLES]
     if name not in (*bundled, "all"):
         raise ValueError(
             f"There is no bundled study {name!r}. {suggestion(name, [*bundled, 'all'])}"
@@ -110,16 +115,18 @@ def reproduce(
     options = {} if runs is None else {"runs": runs}
     for chosen in bundled if name == "all" else [name]:
         print(f"== {chosen}")
-        if chosen != "published":
+        if chosen not in _TABLES:
             _run_study(studies.path_of(chosen), out, resume=False, **options)
             continue
         from jaxbandit.results.export import export
+        from jaxbandit.studies.best_arm import best_arm_table
         from jaxbandit.studies.published import published_table
 
         out.mkdir(parents=True, exist_ok=True)
-        _print_table(table := published_table(**options))
-        export(table, out / "published.csv")
-        print(f"Wrote\n  {out / 'published.csv'}")
+        make = published_table if chosen == "published" else best_arm_table
+        _print_table(table := make(**options))
+        export(table, path := out / f"{chosen}.csv")
+        print(f"Wrote\n  {path}")
 
 
 @app.command()

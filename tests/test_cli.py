@@ -162,7 +162,9 @@ def test_reproduce_all(command, tmp_path, monkeypatch):
     monkeypatch.setattr(building, "read", first_problem)
     printed = command("reproduce", "all", "--runs", "100", "--out", "here")
     assert {path.stem for path in (tmp_path / "here").glob("*.png")} == set(studies.names())
-    assert len(studies.names()) == 10 and " 27.8 " in printed
+    assert (
+        len(studies.names()) == 10 and " 27.8 " in printed and " 8437 " in printed.replace(",", "")
+    )
 
 
 def test_an_error_is_one_line_without_a_traceback(tmp_path):
