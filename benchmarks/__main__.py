@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 from matplotlib.figure import Figure
 
-from benchmarks import against_peers, contextual, features, scaling
+from benchmarks import against_peers, contextual, features, identification, scaling
 from benchmarks.measuring import HAS_NUMBA, python
 from jaxbandit.execution.machine import cores
 
@@ -27,6 +27,8 @@ SECTIONS = {
         against_peers.users_agents,
         contextual.linear,
         contextual.matrix_agents,
+        identification.best_arm,
+        identification.long_horizons,
         features.every_agent,
         features.every_environment,
         features.overheads,
