@@ -184,6 +184,14 @@ class _InFloat64(agents.Wrapper):
     float32_steps = 0
 
 
+@final
+class _Endless(agents.Wrapper):
+    """A stopped run would repeat its last step in the checks' metrics."""
+
+    def done(self, state: Any, t: Any) -> Array:
+        return jnp.logical_and(self.agent.done(state, t), False)
+
+
 def _check_precision(agent: Agent, arms: int, seed: int, context: Any) -> None:
     """Run it as `simulate` would and in float64, on the same rewards, where rounding tells."""
     accepts, rare = Support(*agent.accepts), np.linspace(0.01, 0.05, arms)
@@ -236,7 +244,7 @@ def check_agent(
     _check_fields(agent)
     with _as_failure(agent):
         result = simulate(
-            agent,
+            _Endless(agent) if agent.offers("done") else agent,
             problems,
             runs=runs,
             steps=steps,
