@@ -205,7 +205,7 @@ class _Combination:
             dim: np.array(self.labels[dim], object) for dim in ("agent", "env")
         }
         made = ~is_missing(self.agreed(MADE_BY, (), "only one job made its agent for the problem"))
-        for name in names:
+        for name in sorted(names, key=lambda name: name != "stop_rule"):  # the plainest cause first
             if name.startswith(("agent_", "env_")) or name == "precision":
                 found[name] = self._parameter(name, made.reshape(self.shape))
             else:
