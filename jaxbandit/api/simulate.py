@@ -1,7 +1,7 @@
 """`simulate`: every agent in every environment."""
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,7 @@ def simulate(
     seed: int = 0,
     record_at: int | str | Numbers | None = None,
     keep: str | Recorder | Sequence[str | Recorder] = (),
-    metrics: Mapping[str, Callable[..., Any]] | None = None,
+    metrics: Mapping[str, Any] | None = None,
     quantiles: Sequence[float] | None = None,
     trace: Sequence[int] = (),
     stop: StopRule | None = None,
