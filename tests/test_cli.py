@@ -8,7 +8,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit import cli, studies
 from jaxbandit.execution import workers
-from jaxbandit.studies import building
+from jaxbandit.studies import best_arm, building
 from jaxbandit.studies.study import Study
 from tests.helpers import ROOT, python_command
 
@@ -160,6 +160,7 @@ def test_reproduce_all(command, tmp_path, monkeypatch):
         Study, "simulate", lambda study, **options: simulate(study, steps=40, **options)
     )
     monkeypatch.setattr(building, "read", first_problem)
+    monkeypatch.setattr(best_arm, "_THEIRS", dict([next(iter(best_arm._THEIRS.items()))]))
     printed = command("reproduce", "all", "--runs", "100", "--out", "here")
     assert {path.stem for path in (tmp_path / "here").glob("*.png")} == set(studies.names())
     assert (

@@ -38,9 +38,9 @@ def both_ways(function, args, shared, on_cpu=True):
         whole = jax.jit(lambda *a: as_one_function(batched, *a)).lower(*inputs).compile(options)
         axes = [0, *(None if same else 0 for same in shared)]
         plain = jax.jit(jax.vmap(lambda run, *a: function(philox.key(SEED, 0, run), *a), axes))
-        return [np.asarray(x) for x in whole(*inputs)[0]], list(
-            map(np.asarray, jax.tree.leaves(plain(runs, *args)))
-        )
+        quick = plain.lower(runs, *args).compile({"xla_backend_optimization_level": 0})
+        expected = jax.tree.leaves(quick(runs, *args))
+        return list(map(np.asarray, whole(*inputs)[0])), list(map(np.asarray, expected))
 
 
 def assert_same(function, args, shared, on_cpu=True):
