@@ -165,7 +165,7 @@ class _Combination:
                 values = part.values(name, *dims)
                 if is_text:
                     values = as_column(["", *values.ravel().tolist()])[1:].reshape(values.shape)
-                own[np.ix_(range(len(own)), *map(np.ravel, self._where(i, dims)[1:]))] = values
+                own[np.ix_(np.arange(len(own)), *map(np.ravel, self._where(i, dims)[1:]))] = values
             own = np.nan_to_num(own) if name == "span" else own
             old = merged[part.cells]
             differs = (

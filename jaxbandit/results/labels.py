@@ -37,7 +37,7 @@ def narrowest(values: np.ndarray, exists: np.ndarray, dims: Sequence[str], own: 
         axis = kept.index(dim)
         first = np.take_along_axis(values, exists.argmax(axis, keepdims=True), axis)
         if np.all((values == first) | (is_missing(values) & is_missing(first)) | ~exists):
-            values, exists = first.squeeze(axis), exists.any(axis)
+            values, exists = first.squeeze(axis), np.asarray(exists.any(axis))
             kept.remove(dim)
     return tuple(kept), values
 
