@@ -262,7 +262,7 @@ class _Combination:
         jobs = np.bincount(
             np.concatenate([part.cells for _, part in having]), minlength=len(self.jobs)
         )
-        for cell in np.flatnonzero((jobs > 0) & (jobs < self.jobs))[:1]:
+        for cell in np.flatnonzero((jobs > 0) & (jobs < self.jobs))[:1].tolist():
             raise ValueError(
                 f"The runs of {self.named(cell)} cannot be pooled: only some jobs kept {name}. "
                 f"Drop it with result.drop_vars."
