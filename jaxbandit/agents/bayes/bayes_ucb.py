@@ -5,10 +5,9 @@ from jax import Array
 
 from jaxbandit.agents.base import IndexAgent
 from jaxbandit.agents.bayes.quadrature import upper_quantile
-from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent
+from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent, ThroughModel
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE
-from jaxbandit.support import Support
 
 
 class Beliefs(NamedTuple):
@@ -17,7 +16,7 @@ class Beliefs(NamedTuple):
 
 
 @final
-class BayesUCB(IndexAgent[Beliefs]):
+class BayesUCB(ThroughModel, IndexAgent[Beliefs]):
     """Pull the arm whose posterior has the largest quantile of order 1 - 1 / (t (ln T)^c).
 
     Kaufmann, Cappé and Garivier (2012) prove their bound for c >= 5 and recommend c = 0.
@@ -31,21 +30,6 @@ class BayesUCB(IndexAgent[Beliefs]):
     def __check_init__(self) -> None:
         self.require(c=NON_NEGATIVE)
         self.require_kind("model", ThompsonAgent, "a Thompson agent")
-
-    @property
-    def accepts(self) -> Support:
-        return self.model.accepts
-
-    @property
-    def instead(self) -> str:
-        return f"model={self.model.instead}()"
-
-    @property
-    def symmetric(self) -> bool:
-        return self.model.symmetric
-
-    def validate(self, arms: int, horizon: int) -> None:
-        self.model.validate(arms, horizon)
 
     def init(self, arms: int, horizon: int) -> Beliefs:
         return Beliefs(self.model.init(arms, horizon), jnp.maximum(jnp.log(float(horizon)), 1))

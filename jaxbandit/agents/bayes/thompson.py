@@ -36,6 +36,27 @@ class ThompsonAgent(Agent[State]):
         self.require_per_arm(arms)
 
 
+class ThroughModel:
+    """For an agent that suits whichever problems its field `model` does."""
+
+    model: ThompsonAgent
+
+    @property
+    def accepts(self) -> Support:
+        return self.model.accepts
+
+    @property
+    def instead(self) -> str:
+        return f"model={self.model.instead}()"
+
+    @property
+    def symmetric(self) -> bool:
+        return self.model.symmetric
+
+    def validate(self, arms: int, horizon: int) -> None:
+        self.model.validate(arms, horizon)
+
+
 @final
 class BetaThompson(ThompsonAgent[LogitBeta]):
     """Thompson sampling for rewards of 0 or 1, from a Beta(alpha, beta) prior.
@@ -173,10 +194,7 @@ class NormalGammaThompson(ThompsonAgent[ActionMoments], AveragingAgent[ActionMom
         )
 
 
-@final
-class PoissonThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues]):
-    """Thompson sampling for counts: each mean is Gamma(shape + Σr, rate + N)."""
-
+class _GammaPrior(ThompsonAgent[ActionValues], AveragingAgent[ActionValues]):
     shape: float = 1.0
     rate: float = 1.0
 
@@ -184,6 +202,11 @@ class PoissonThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues])
 
     def __check_init__(self) -> None:
         self.require(shape=POSITIVE, rate=POSITIVE)
+
+
+@final
+class PoissonThompson(_GammaPrior):
+    """Thompson sampling for counts: each mean is Gamma(shape + Σr, rate + N)."""
 
     @property
     def accepts(self) -> Support:
@@ -195,16 +218,8 @@ class PoissonThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues])
 
 
 @final
-class ExponentialThompson(ThompsonAgent[ActionValues], AveragingAgent[ActionValues]):
+class ExponentialThompson(_GammaPrior):
     """Thompson sampling for exponential rewards: 1 / mean is Gamma(shape + N, rate + Σr)."""
-
-    shape: float = 1.0
-    rate: float = 1.0
-
-    instead = "NormalGammaThompson"
-
-    def __check_init__(self) -> None:
-        self.require(shape=POSITIVE, rate=POSITIVE)
 
     @property
     def accepts(self) -> Support:

@@ -5,14 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.bayes.quadrature import log_chances_of_rivals
-from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent
+from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent, ThroughModel
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import OPEN_FRACTION
 from jaxbandit.sampling import categorical, uniform
 
 
 @final
-class TopTwoThompson(Agent[Any]):
+class TopTwoThompson(ThroughModel, Agent[Any]):
     """Pull Thompson sampling's choice with chance `beta`, and else its next different choice.
 
     Russo (2016). Drawing until the choice differs would take ever longer, so the second arm is
@@ -28,21 +28,6 @@ class TopTwoThompson(Agent[Any]):
     def __check_init__(self) -> None:
         self.require(beta=OPEN_FRACTION)
         self.require_kind("model", ThompsonAgent, "a Thompson agent")
-
-    @property
-    def accepts(self) -> Any:
-        return self.model.accepts
-
-    @property
-    def instead(self) -> str:
-        return f"model={self.model.instead}"
-
-    @property
-    def symmetric(self) -> bool:
-        return self.model.symmetric
-
-    def validate(self, arms: int, horizon: int) -> None:
-        self.model.validate(arms, horizon)
 
     def init(self, arms: int, horizon: int) -> Any:
         return self.model.init(arms, horizon)
