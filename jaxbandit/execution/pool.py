@@ -1,7 +1,7 @@
 """Runs that can stop. They advance in stages, and between stages the stopped ones leave.
 
-The rest are packed into fewer blocks. Each stage is a small share longer than all before it, so
-that is the most by which a stopped run is carried along. Stages depend on nothing but the runs.
+The rest are packed into fewer blocks. Each stage adds a small share to the steps so far, which is
+the most by which a stopped run is carried along. Stages depend on nothing but the runs.
 """
 
 from typing import Any, NamedTuple
