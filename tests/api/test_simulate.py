@@ -47,7 +47,8 @@ def test_labels_coordinates_and_provenance():
     ],
 )
 def test_a_label_is_the_constructor_call(text):
-    names = {**vars(agents), **vars(envs), "Schedule": jb.Schedule, "adam": optax.adam}
+    names = {name: getattr(module, name) for module in (agents, envs) for name in module.__all__}
+    names |= {"Schedule": jb.Schedule, "adam": optax.adam}
     assert repr(eval(text, names)) == text
 
 
