@@ -118,7 +118,8 @@ class Function(OfStep):
             table[:64], [self._value(t) for t in range(1, len(table[:64]) + 1)], True
         ):
             raise TypeError(f"{self!r} gives another value each time for the same t.")
-        return Function(self.function, table)
+        room = 2 ** max(len(table).bit_length(), 14)  # for other horizons too
+        return Function(self.function, np.pad(table, (0, room - len(table)), "edge"))
 
     def arguments(self) -> dict[str, Any]:
         """Functions often share a name, so a digest of some values tells them apart."""

@@ -9,27 +9,29 @@ from jax import Array, lax
 from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.context import context_of
 
+_ROOMS = 128, 1024, 8192  # a new size that fits the same room compiles nothing
+
 
 class PullQueue(NamedTuple):
-    """The latest pulls, in a ring. Unused places hold a harmless pull."""
+    """The latest `size` pulls, in a ring. Unused places hold a harmless pull."""
 
     pulls: Pull
     pushed: Array
+    size: Array
 
     @classmethod
-    def empty(cls, size: int, agent: Agent) -> "PullQueue":
-        whole = jnp.zeros(size, jnp.int32)
-        contexts = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), context_of(agent))
-        pulls = Pull(whole, jnp.zeros(size), whole + 1, None, jnp.ones(size), contexts)
-        return cls(pulls, jnp.int32(0))
-
-    @property
-    def size(self) -> int:
-        return len(self.pulls.arm)
+    def empty(cls, size: int, agent: Agent, exact: bool = False) -> "PullQueue":
+        context = context_of(agent)
+        roomy = not exact and context is None
+        room = next((room for room in _ROOMS if roomy and 0 < size <= room), size)
+        whole = jnp.zeros(room, jnp.int32)
+        contexts = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), context)
+        pulls = Pull(whole, jnp.zeros(room), whole + 1, None, jnp.ones(room), contexts)
+        return cls(pulls, jnp.int32(0), jnp.int32(size))
 
     @property
     def next_place(self) -> Array:
-        return lax.rem(self.pushed, jnp.int32(self.size))
+        return lax.rem(self.pushed, self.size)
 
     def read(self, place: Array, like: Pull) -> Pull:
         """A stored pull, with the present one's key, and without the fields that it lacks."""
@@ -48,4 +50,4 @@ class PullQueue(NamedTuple):
                 value,
             )
 
-        return PullQueue(Pull(*map(write, self.pulls, pull)), self.pushed + 1)
+        return PullQueue(Pull(*map(write, self.pulls, pull)), self.pushed + 1, self.size)

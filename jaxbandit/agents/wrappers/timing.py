@@ -142,7 +142,8 @@ class Delayed(Wrapper[Pending]):
         if not isinstance(self.steps, Delay):
             return Pending(inner, PullQueue.empty(min(self.steps, horizon), self.agent), None)
         size = min(self.steps.longest, horizon) + 1  # type: ignore[attr-defined]
-        return Pending(inner, PullQueue.empty(size, self.agent), jnp.full(size, -1, jnp.int32))
+        queue = PullQueue.empty(size, self.agent, exact=True)  # each step searches all of it
+        return Pending(inner, queue, jnp.full(size, -1, jnp.int32))
 
     def view(self, state: Pending, t: Any) -> tuple[Any, Any]:
         return state.inner, t
@@ -151,7 +152,7 @@ class Delayed(Wrapper[Pending]):
         queue = state.queue
         if state.due is not None:
             return self._update_at_random(state.inner, queue, state.due, pull)
-        if queue.size == 0:
+        if self.steps == 0:
             return state._replace(inner=self.agent.update(state.inner, pull))
         oldest = queue.read(queue.next_place, pull)
         inner = when(
@@ -165,16 +166,16 @@ class Delayed(Wrapper[Pending]):
         now, newest = queue.pushed, queue.next_place
         delay_key, arrival_key = jax.random.split(pull.key)
         delay = self.steps.sample(delay_key)  # type: ignore[union-attr]
-        due = due.at[newest].set(jnp.where(delay < queue.size, now + delay, -1))  # or too late
-        queue, places = queue.push(pull), jnp.arange(queue.size, dtype=jnp.int32)
-        age = (newest - places) % queue.size
+        due = due.at[newest].set(jnp.where(delay < len(due), now + delay, -1))  # or too late
+        queue, places = queue.push(pull), jnp.arange(len(due), dtype=jnp.int32)
+        age = (newest - places) % len(due)
 
         def oldest_age(due: Array) -> Array:
             return jnp.where(due == now, age, -1).max()
 
         def deliver(carry: Any) -> Any:
             inner, due, waited, count = carry
-            place = jnp.where(waited > newest, queue.size, 0) + newest - waited
+            place = jnp.where(waited > newest, len(due), 0) + newest - waited
             arrived = queue.read(place, pull._replace(key=jax.random.fold_in(arrival_key, count)))
             due = jnp.where(places == place, -1, due)
             return self.agent.update(inner, arrived), due, oldest_age(due), count + 1
