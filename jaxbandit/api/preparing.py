@@ -16,7 +16,7 @@ from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import make_plan
 from jaxbandit.loop.precision import Scale, precision_for, scale_of
-from jaxbandit.loop.tracing import Setting
+from jaxbandit.loop.traced_run import Setting
 
 
 def _forced(dtype: Any) -> bool | None:
@@ -58,10 +58,10 @@ class Preparer:
         if (found := self._known.get((static, setting, runs))) is None:
             compiled = compiled_for(self.moment, name, parts, static, setting)
             plan = make_plan(
-                compiled.run, parts.env.arms, runs, record_at, self.on_cpu, self.rewrite
+                compiled.run, parts.env.arms, runs, len(record_at), self.on_cpu, self.rewrite
             )
             # A block's state is held three times: blank, before a call and after it.
-            size = 3 * plan.width * compiled.run.carry_bytes
+            size = 3 * plan.frame.width * compiled.run.carry_bytes
             require_memory(size, f"The state of {name}", "Use fewer arms, or a shorter window.")
             found = self._known[static, setting, runs] = compiled, plan
         return Cell(

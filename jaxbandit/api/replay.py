@@ -21,7 +21,7 @@ from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import named_leaves
 from jaxbandit.loop.settings import engine_settings
-from jaxbandit.loop.tracing import Setting
+from jaxbandit.loop.traced_run import Setting
 from jaxbandit.results import labels
 
 
@@ -82,7 +82,7 @@ def replay(
     parts = Participants(agent, env, (), stop.watching(agent, env) if stop else None)
     preparer = Preparer(seed, dtype)
     precision = preparer.precision(agent, env, parts.stop, steps)
-    setting = Setting(steps, precision, dense=True, checks=True)
+    setting = Setting(steps, precision, checks=True)
     cell = tracing_cell(preparer, f"{agent!r} in {env!r}", parts, setting, with_state=True)
 
     variables, arm_axes = {}, _arm_axes(Interaction(agent, env, steps, precision))

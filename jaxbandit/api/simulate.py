@@ -26,7 +26,7 @@ from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.remote import require_usable
 from jaxbandit.execution.scheduler import running
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.tracing import Setting
+from jaxbandit.loop.traced_run import Setting
 from jaxbandit.results import collect
 
 if TYPE_CHECKING:
@@ -113,8 +113,7 @@ def simulate(
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
         precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         parts = parts._replace(recorders=parts.recorders + recording.measured(precision.agent))
-        dense, per_run = len(recorded[horizon]) == horizon, ("regret", "reward") if levels else ()
-        setting = Setting(horizon, precision, dense, checks, per_run)
+        setting = Setting(horizon, precision, checks, ("regret", "reward") if levels else ())
         return preparer.cell(name, parts, setting, runs, recorded[horizon], levels)
 
     cells = {n: [cell(*pairing, n) for pairing in pairings[n]] for n in horizons}

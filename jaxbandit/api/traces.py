@@ -14,7 +14,7 @@ from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.scheduler import running
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Totals, Trace
-from jaxbandit.loop.tracing import Setting
+from jaxbandit.loop.traced_run import Setting
 from jaxbandit.vectorize.philox import WORDS
 
 _SHORTER = "Trace fewer runs or steps."
@@ -25,11 +25,11 @@ def tracing_cell(
 ) -> Cell:
     parts = parts._replace(recorders=(Totals(), Trace(with_state)))
     every_step = arguments.recorded_steps(setting.steps, setting.steps)
-    setting = setting._replace(dense=True, per_run=("regret",))
+    setting = setting._replace(per_run=("regret",))
     cell = preparer.cell(name, parts, setting, 1, every_step)
     # A block's lanes are held three times: blank, before and after a call.
-    lanes = 3 * cell.job.plan.width * cell.job.plan.blocks
-    size = 8 * lanes * setting.steps * cell.compiled.run.snapshots.size
+    frame = cell.job.plan.frame
+    size = 24 * frame.width * frame.blocks * frame.records * cell.compiled.run.snapshots.size
     require_memory(size, "The trace", _SHORTER)
     return cell
 

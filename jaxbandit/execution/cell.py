@@ -1,7 +1,6 @@
 """One agent in one environment."""
 
 import dataclasses
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from jaxbandit.execution.compiling import Compiled, Executable
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
-from jaxbandit.loop.tracing import Setting
+from jaxbandit.loop.traced_run import Setting
 
 
 class Job(NamedTuple):
@@ -35,8 +34,7 @@ class Cell:
     def spread(self) -> np.ndarray:
         """Which columns of the snapshots are kept only for their quantiles."""
         run = self.compiled.run
-        marks = [bool(self.job.levels) and name in run.setting.per_run for name in run.snapshots]
-        return np.repeat(marks, [math.prod(x.shape) for x in run.snapshots.values()]).astype(bool)
+        return run.snapshots.marks(run.setting.per_run if self.job.levels else ())
 
     def executable(self, device: Any) -> Executable:
-        return self.compiled.executable(self.job.plan, self.numbers, device)
+        return self.compiled.on(self.job.plan.frame, device)[0]

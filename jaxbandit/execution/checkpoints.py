@@ -6,7 +6,6 @@ It also holds the sums over the whole tasks alone, from which a study with more 
 
 import collections
 import contextlib
-import functools
 import hashlib
 import math
 import os
@@ -22,13 +21,8 @@ from jaxbandit.core.files import user_path, write_whole
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.execution.task import Paused
+from jaxbandit.loop.disk_cache import SOURCE_DIGEST
 from jaxbandit.loop.tally import Finished, Tally
-
-
-@functools.cache
-def _engine_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _checksum(name: str, data: bytes) -> bytes:
@@ -47,7 +41,7 @@ def _unpacked(data: bytes, shapes: list[tuple[int, ...]]) -> list[np.ndarray] | 
 
 
 def _shapes(cell: Cell, runs: int, finished: bool = False) -> list[tuple[int, ...]]:
-    records, run = cell.job.plan.records, cell.compiled.run
+    records, run = len(cell.job.record_at), cell.compiled.run
     spread = cell.spread.sum() if finished else 0
     tally = [(records, 3, run.curves.size), (runs, run.totals.size)]
     tally.append((runs, records, run.snapshots.size - spread))
@@ -73,7 +67,7 @@ class Store:
     def _key(self, cell: Cell) -> str:
         if cell not in self._keys:
             job = cell.job
-            where = _engine_digest(), jax.__version__, local_devices()[0].device_kind
+            where = SOURCE_DIGEST, jax.__version__, local_devices()[0].device_kind
             what = cell.compiled.fingerprint, job.plan, job.seed, job.levels
             digest = hashlib.sha256(repr((where, what)).encode())
             for array in (job.record_at, *cell.numbers):

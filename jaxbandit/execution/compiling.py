@@ -2,19 +2,24 @@
 
 import threading
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxbandit.loop.disk_cache import Entry
 from jaxbandit.loop.freshness import Moment, Traces
-from jaxbandit.loop.kernel import Kernel, Order, Stage
+from jaxbandit.loop.kernel import Kernel, Order, Stage, blank, padded_records
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.plan import Plan
+from jaxbandit.loop.plan import Frame
 from jaxbandit.loop.settings import engine_settings
-from jaxbandit.loop.tracing import Setting, TracedRun, trace_run
+from jaxbandit.loop.traced_run import Setting, TracedRun
+from jaxbandit.loop.tracing import trace_run
 from jaxbandit.vectorize import xla
+from jaxbandit.vectorize.lanes import Kind
+from jaxbandit.vectorize.program import abstract
 
 
 class Executable:
@@ -24,20 +29,29 @@ class Executable:
     again without its hints to XLA, and last with plain `jax.vmap`.
     """
 
-    def __init__(self, run: TracedRun, plan: Plan, numbers: list[np.ndarray], device: Any) -> None:
+    def __init__(self, run: TracedRun, frame: Frame, device: Any) -> None:
         self.chunks = 1  # how many fit in one call; it affects no result
         self.advance: Any = None
         self._run, self._device, self._lock = run, device, threading.Lock()
-        self._numbers = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in numbers]
-        self._ways = [(plan, True), (plan, False), (plan._replace(rewrite=False), False)]
+        self._numbers = abstract(run.start.inputs[:-1])
+        self._ways = [(frame, True), (frame, False), (frame._replace(rewrite=False), False)]
         self._lowered: Any = None
-        self._somehow(lambda: None)
+        with engine_settings():
+            self._entry = Entry(run.programs, device, run.form, frame)
+            if found := self._entry.load():
+                self.advance = found[0]
+                self._take(frame, *found[1])
+        if not found:
+            self._somehow(lambda: None)
 
-    def _lower(self, plan: Plan, hinted: bool) -> Any:
-        kernel = Kernel(self._run, plan, hinted)
-        self.length, self.blank = kernel.chunk.length, jax.device_put(kernel.blank(), self._device)
-        self.kinds, self.places = kernel.kinds, kernel.places
-        record_at = np.zeros(plan.records + 2, np.int32)
+    def _take(self, frame: Frame, kinds: list[Kind], length: int) -> None:
+        self.kinds, self.length = kinds, length
+        self.blank = jax.device_put(blank(self._run, frame, kinds), self._device)
+
+    def _lower(self, frame: Frame, hinted: bool) -> Any:
+        kernel = Kernel(self._run, frame, hinted)
+        self._take(frame, kernel.kinds, kernel.chunk.length)
+        record_at = padded_records(np.zeros(0), frame)
         order = Order.of(0, 0, Stage(0, 0, 0, 0), 0, 0)
         return jax.jit(kernel.advance).lower(self._numbers, record_at, order, self.blank)
 
@@ -61,7 +75,10 @@ class Executable:
 
     def _compile(self) -> Any:
         tuned = self._device.platform == "cpu" and len(self._ways) > 1
-        return self._lowered.compile(xla.supported(xla.CPU_OPTIONS) if tuned else None)
+        compiled = self._lowered.compile(xla.supported(xla.CPU_OPTIONS) if tuned else None)
+        if len(self._ways) == 3:  # a fallback is tried again, and warns again
+            self._entry.keep(self._lowered, compiled, (self.kinds, self.length))
+        return compiled
 
     def compile(self) -> "Executable":
         with self._lock:
@@ -70,24 +87,30 @@ class Executable:
         return self
 
 
+_EXECUTABLES: weakref.WeakValueDictionary[Any, Executable] = weakref.WeakValueDictionary()
+_LOCK = threading.Lock()
+
+
 class Compiled:
-    """A traced run with its executables, shared by all cells that differ only in numbers."""
+    """A traced run, shared by all cells that differ only in floats. It holds its executables."""
 
     def __init__(self, run: TracedRun) -> None:
         self.run = run
-        self.executables: dict[Any, Executable] = {}
-        self._lock = threading.Lock()
+        self._ready: dict[Any, tuple[Executable, list[Any]]] = {}
 
     @property
     def fingerprint(self) -> str:
         return self.run.fingerprint
 
-    def executable(self, plan: Plan, numbers: list[np.ndarray], device: Any) -> Executable:
-        if (plan, device) not in self.executables:
-            with self._lock:
-                if (plan, device) not in self.executables:
-                    self.executables[plan, device] = Executable(self.run, plan, numbers, device)
-        return self.executables[plan, device]
+    def on(self, frame: Frame, device: Any) -> tuple[Executable, list[Any]]:
+        """The executable, which all runs of this form share, and this one's constants."""
+        if (frame, device) not in self._ready:
+            with _LOCK, engine_settings():
+                key = self.run.form, frame, device
+                shared = _EXECUTABLES.get(key) or Executable(self.run, frame, device)
+                _EXECUTABLES[key] = shared
+                self._ready[frame, device] = shared, jax.device_put(self.run.constants, device)
+        return self._ready[frame, device]
 
 
 _TRACES: Traces[Compiled] = Traces()

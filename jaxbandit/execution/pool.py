@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxbandit.loop.kernel import LoopState, Stage
 from jaxbandit.loop.tally import Tally, add_sums
-from jaxbandit.loop.tracing import TracedRun
+from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize.lanes import VARIES, Kind
 
 _SHORTEST_STAGE = 32
@@ -83,7 +83,7 @@ class Pool(NamedTuple):
                 self.sums[:] = own
             loop = _packed(loop, kinds, np.flatnonzero(~leaves))
         if leaves.all():
-            sums[slot : slot + 1], sums[slot + 1 :] = self.sums
+            sums[slot], sums[slot + 1 : len(record_at)] = self.sums
         following = stage_after(stage.end, slot, int((~leaves).sum()), run.setting.steps)
         return following, loop._replace(
             block=np.int32(0), t=np.int32(stage.end), slot=np.int32(slot), sums=sums

@@ -13,7 +13,7 @@ import numpy as np
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.pool import Pool, by_place, stage_after
 from jaxbandit.loop.faults import SimulationError
-from jaxbandit.loop.kernel import LoopState, Order, Stage
+from jaxbandit.loop.kernel import LoopState, Order, Stage, padded_records, places
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.tally import Tally
 
@@ -50,19 +50,20 @@ def compute(
 class _Drive:
     def __init__(self, cell: Cell, runs: range, device: Any, control: Control) -> None:
         self.job, self.run, self.runs, self.control = cell.job, cell.compiled.run, runs, control
-        self.executable = cell.executable(device).compile()
-        self.numbers = cell.numbers
-        self.record_at = np.concatenate([[0], self.job.record_at, [0]]).astype(np.int32)
+        self.frame, self.records = self.job.plan.frame, len(self.job.record_at)
+        executable, constants = cell.compiled.on(self.frame, device)
+        self.executable, self.numbers = executable.compile(), cell.numbers + constants
+        self.record_at = padded_records(self.job.record_at, self.frame)
         self.stage = Stage(len(runs), 0, 0, self.job.setting.steps)
         self.blank, self.pool = self.executable.blank, None
         if self.run.remains:
             self.stage = stage_after(0, 0, len(runs), self.job.setting.steps)
-            self.pool = Pool.empty(self.run, len(runs), self.job.plan.records)
+            self.pool = Pool.empty(self.run, len(runs), self.records)
             numbers = runs.start + np.arange(self.job.plan.task_size, dtype=np.uint32)
             self.blank = self.blank._replace(runs=numbers.reshape(self.blank.runs.shape))
 
     def go_on(self, paused: Paused | None) -> Tally | Paused:
-        plan, control, started = self.job.plan, self.control, time.monotonic()
+        width, control, started = self.frame.width, self.control, time.monotonic()
 
         def goes_on(steps: int) -> bool:
             control.report(steps)
@@ -75,12 +76,12 @@ class _Drive:
         while True:
             loop = self._advance(loop, self.stage.end, goes_on)
             if self.job.setting.checks and (faulty := self._faulty(loop)):
-                self._raise_fault(loop, faulty[0] // plan.width)
-            if int(loop.block) * plan.width < self.stage.runs:
+                self._raise_fault(loop, faulty[0] // width)
+            if int(loop.block) * width < self.stage.runs:
                 return self._paused(loop)
             if self.pool is None:
-                snapshots = self._by_place(loop.snapshots)[:, : plan.records]
-                sums = np.asarray(loop.sums)[: plan.records]
+                snapshots = self._by_place(np.asarray(loop.snapshots)[:, : self.records])
+                sums = np.asarray(loop.sums)[: self.records].copy()
                 return Tally(sums, self._by_place(loop.totals), snapshots)
             before = self._steps_done(loop)
             self.stage, loop = self.pool.after(
@@ -88,7 +89,7 @@ class _Drive:
             )
             wanted = goes_on(self._steps_done(loop) - before)
             if not self.stage.runs:
-                return self.pool.tally(loop.sums[: plan.records])
+                return self.pool.tally(loop.sums[: self.records].copy())
             if not wanted:
                 return self._paused(loop)
 
@@ -116,7 +117,7 @@ class _Drive:
 
     def _steps_done(self, loop: LoopState) -> int:
         """A run that has left counts as having taken all its steps."""
-        (runs, since, _, end), width = self.stage, self.job.plan.width
+        (runs, since, _, end), width = self.stage, self.frame.width
         before = min(int(loop.block) * width, runs)
         within = before * (end - since) + min(width, runs - before) * (int(loop.t) - since)
         return (len(self.runs) - runs) * self.job.setting.steps + runs * since + within
@@ -132,19 +133,19 @@ class _Drive:
             block, t = int(loop.block), int(loop.t)
             seconds, now = time.perf_counter() - started, self._steps_done(loop)
             worked = min(
-                chunks, (now - done) / min(job.plan.width, self.stage.runs) / executable.length
+                chunks, (now - done) / min(self.frame.width, self.stage.runs) / executable.length
             )
             executable.chunks = int(
                 min(max(worked * _CALL_SECONDS / seconds, 1), 16 * chunks, 2**30)
             )
             wanted, done = goes_on(now - done), now
-            if not wanted or block * job.plan.width >= self.stage.runs or t == until:
+            if not wanted or block * self.frame.width >= self.stage.runs or t == until:
                 return loop
             if job.setting.checks and self._faulty(loop):
                 return loop
 
     def _by_place(self, packed: Any) -> np.ndarray:
-        return by_place(packed, self.executable.places, self.stage.runs)
+        return by_place(packed, places(self.run, self.frame), self.stage.runs)
 
     def _numbers(self, loop: LoopState) -> np.ndarray:
         """Of the stage's runs."""
@@ -165,7 +166,7 @@ class _Drive:
         job = self.job
         # Without the later blocks, the task ends where this one does.
         low, high = 0, self.stage.end
-        self.stage = Stage(min(self.stage.runs, (block + 1) * job.plan.width), 0, 0, high)
+        self.stage = Stage(min(self.stage.runs, (block + 1) * self.frame.width), 0, 0, high)
         good = self.blank._replace(block=np.int32(block), runs=loop.runs)
 
         def quiet(_: int) -> bool:

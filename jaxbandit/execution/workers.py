@@ -95,7 +95,9 @@ class Threads(Workers):
             with free_cores:
                 executable.compile()
 
-        for cell in {(cell.compiled, cell.job.plan): cell for cell in cells}.values():
+        for cell in {
+            (cell.compiled.run.form, cell.job.plan.frame): cell for cell in cells
+        }.values():
             executable = cell.executable(self.devices[0])
             if executable.advance is None:  # it compiles while the next is lowered
                 self.pool.submit(compile_in_turn, executable)

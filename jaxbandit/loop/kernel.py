@@ -8,8 +8,8 @@ from jax import Array, lax
 
 from jaxbandit.loop import summing
 from jaxbandit.loop.chunk import make_chunk
-from jaxbandit.loop.plan import Plan
-from jaxbandit.loop.tracing import TracedRun
+from jaxbandit.loop.plan import LONGEST_CHUNK, Frame
+from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize import batching, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value
 from jaxbandit.vectorize.program import Program
@@ -57,19 +57,53 @@ class LoopState(NamedTuple):
     remains: Any = None  # and (blocks, numbers, lanes): what each records after its stop
 
 
+def padded_records(record_at: np.ndarray, frame: Frame) -> np.ndarray:
+    """Step 0, the recorded steps, and then one that never comes."""
+    steps = np.full(1 + frame.records + LONGEST_CHUNK, 2**32 - 1, np.uint32)
+    steps[0], steps[1 : 1 + len(record_at)] = 0, record_at
+    return steps
+
+
+def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
+    zero = np.int32(0)
+    records = frame.records + LONGEST_CHUNK  # a last chunk may hang over the end
+    carry = [
+        np.zeros((*var.shape, frame.width) if kind is VARIES else var.shape, var.dtype)
+        for var, kind in zip(run.start.outputs, kinds, strict=True)
+    ]
+    loop = LoopState(
+        zero,
+        zero,
+        zero,
+        carry,
+        np.zeros((records, 3, run.curves.size)),
+        np.zeros((frame.blocks, run.totals.size, frame.width)),
+        np.zeros((frame.blocks, records, run.snapshots.size, frame.width)),
+    )
+    if not run.remains:
+        return loop
+    return loop._replace(
+        carry=[np.zeros((frame.blocks, *x.shape), x.dtype) for x in carry],
+        runs=np.zeros((frame.blocks, frame.width), np.uint32),
+        remains=np.zeros((frame.blocks, sum(x.size for x in run.remains.outputs), frame.width)),
+    )
+
+
+def places(run: TracedRun, frame: Frame) -> np.ndarray:
+    """The place of each lane's run in its block."""
+    return np.arange(frame.width) if run.remains else philox.lane_order(frame.width)
+
+
 class Kernel:
     """Builds `advance(numbers, record_at, order, loop) -> loop`. Needs 64-bit types."""
 
-    def __init__(self, run: TracedRun, plan: Plan, hinted: bool = True) -> None:
-        self.run, self.plan, self.hinted = run, plan, hinted and plan.on_cpu and plan.rewrite
-        self.chunk = make_chunk(run, plan)
-        self.rows = self.chunk.length if run.setting.dense else 1
-        self.evaluate = batching.evaluate if plan.rewrite else batching.evaluate_plainly
-        # The place of each lane's run in its block
-        self.places = np.arange(plan.width) if run.remains else philox.lane_order(plan.width)
+    def __init__(self, run: TracedRun, frame: Frame, hinted: bool = True) -> None:
+        self.run, self.frame, self.hinted = run, frame, hinted and frame.on_cpu and frame.rewrite
+        self.chunk = make_chunk(run, frame)
+        self.evaluate = batching.evaluate if frame.rewrite else batching.evaluate_plainly
         constants = [SAME] * (len(run.start.inputs) - 1) + [PATH]
         self.kinds = [VARIES] * len(run.start.outputs)
-        if plan.rewrite:
+        if frame.rewrite:
             counts_and_rows = [SAME] * 3 + [VARIES] * len(self.chunk.rows)
 
             def after_chunk(carry: list[Kind]) -> list[Kind]:
@@ -79,30 +113,6 @@ class Kernel:
                 )
 
             self.kinds = variation.settle(variation.infer(run.start, constants), after_chunk)
-
-    def blank(self) -> LoopState:
-        run, plan, zero = self.run, self.plan, np.int32(0)
-        records = plan.records + self.rows  # a last chunk may hang over the end
-        carry = [
-            np.zeros((*var.shape, plan.width) if kind is VARIES else var.shape, var.dtype)
-            for var, kind in zip(run.start.outputs, self.kinds, strict=True)
-        ]
-        loop = LoopState(
-            zero,
-            zero,
-            zero,
-            carry,
-            np.zeros((records, 3, run.curves.size)),
-            np.zeros((plan.blocks, run.totals.size, plan.width)),
-            np.zeros((plan.blocks, records, run.snapshots.size, plan.width)),
-        )
-        if not run.remains:
-            return loop
-        return loop._replace(
-            carry=[np.zeros((plan.blocks, *x.shape), x.dtype) for x in carry],
-            runs=np.zeros((plan.blocks, plan.width), np.uint32),
-            remains=np.zeros((plan.blocks, sum(x.size for x in run.remains.outputs), plan.width)),
-        )
 
     def advance(self, *args: Any) -> tuple[LoopState, Any]:
         if self.hinted and not is_one_function(self.chunk.program):
@@ -114,7 +124,7 @@ class Kernel:
     ) -> LoopState:
         def unfinished(state: tuple[Array, LoopState]) -> Array:
             budget, now = state
-            has_runs = now.block * self.plan.width < order.stage.runs
+            has_runs = now.block * self.frame.width < order.stage.runs
             return (budget > 0) & has_runs & (now.t < order.until)
 
         def one_block(state: tuple[Array, LoopState]) -> tuple[Array, LoopState]:
@@ -130,14 +140,15 @@ class Kernel:
         budget: Array,
         loop: LoopState,
     ) -> tuple[Array, LoopState]:
-        run, plan, zero = self.run, self.plan, np.int32(0)
-        index, stage = loop.block, order.stage
-        first_run = (order.first_run + index * plan.width).astype(np.uint32)
+        run, frame, zero = self.run, self.frame, np.int32(0)
+        index, stage, length = loop.block, order.stage, self.chunk.length
+        first_run = (order.first_run + index * frame.width).astype(np.uint32)
         chosen, before = None, loop.carry
         if run.remains:
             chosen, *before = (x[index] for x in (loop.runs, *loop.carry))
-        block = Block(plan.width, order.seed, first_run, plan.on_cpu, chosen)
-        padding = self.places.astype(np.int32) >= stage.runs - index * plan.width
+        block = Block(frame.width, order.seed, first_run, frame.on_cpu, chosen)
+        runs = jnp.clip(stage.runs - index * frame.width, 0, frame.width)
+        padding = places(run, frame).astype(np.int32) >= runs
         real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
 
         def call(program: Program, given: list[Value], carry: list[Array]) -> list[Value]:
@@ -153,25 +164,26 @@ class Kernel:
 
         def one_chunk(state: tuple[Array, LoopState, list[Array]]) -> Any:
             budget, (_, t, slot, carry, sums, totals, snapshots, *_), scratch = state
-            last, due = lax.dynamic_slice(record_at, (slot,), (2,))
-            filled = steps = jnp.minimum(self.chunk.length, order.until - t)
-            if not run.setting.dense:
-                steps = jnp.minimum(steps, due - t)
-                filled = (t + steps == due).astype(np.int32)
-            given = [*steady, Value(t), Value(steps), Value(filled * (due - last))]
+            steps = jnp.minimum(length, order.until - t)
+            ends = lax.dynamic_slice(record_at, (slot,), (length + 1,))
+            due = ends[1:] - (t + 1).astype(np.uint32)  # each record's row, if it is in this chunk
+            is_due = due[:, None] == lax.iota(np.uint32, length)[None]
+            spans = jnp.where(is_due, jnp.diff(ends)[:, None], 0).sum(0, np.int32)
+            filled = jnp.sum(due < steps.astype(np.uint32), dtype=np.int32)
+            given = [*steady, Value(t), Value(steps), Value(spans)]
             out = call(self.chunk.program, given + [Value(x, VARIES) for x in scratch], carry)
             rows = [block.lanes(value) for value in out[len(carry) :]]
             curves, kept = rows[: len(run.curves)], rows[len(run.curves) :]
-            sums = summing.add_rows(block, sums, curves, slot, filled, real, index == 0)
+            sums = summing.add_rows(block, sums, curves, due, slot, filled, real, runs, index == 0)
             if kept:
-                packed = summing.packed(kept, (self.rows,), plan.width)[None]
+                packed = summing.picked(summing.packed(kept, (length,), frame.width), due)[None]
                 snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))
             now = LoopState(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
-            return budget - 1, now, rows[: len(scratch)]
+            return budget - 1, now, rows
 
         carry = lax.cond(loop.t == 0, start, lambda: before)
         steady = call(self.chunk.prelude, [], carry)
-        scratch = [jnp.zeros((*x.shape, plan.width), x.dtype) for x in self.chunk.rows]
+        scratch = [jnp.zeros((*x.shape, frame.width), x.dtype) for x in self.chunk.rows]
         budget, now, _ = lax.while_loop(
             lambda state: (state[0] > 0) & (state[1].t < order.until),
             one_chunk,
@@ -179,20 +191,19 @@ class Kernel:
         )
 
         def stored(table: Array, values: list[Value]) -> Array:
-            packed = summing.packed(list(map(block.lanes, values)), (), plan.width)
+            packed = summing.packed(list(map(block.lanes, values)), (), frame.width)
             return lax.dynamic_update_index_in_dim(table, packed, index, 0)
 
         now = now._replace(totals=stored(now.totals, call(run.finish, [], now.carry)))
         if run.remains:
-            last, due = lax.dynamic_slice(record_at, (now.slot,), (2,))
-            given = [Value(due - last), *map(Value, now.carry, self.kinds)]
+            span = jnp.diff(lax.dynamic_slice(record_at, (now.slot,), (2,)))[0].astype(np.int32)
             now = now._replace(
                 carry=[
                     lax.dynamic_update_index_in_dim(every, own, index, 0)
                     for every, own in zip(loop.carry, now.carry, strict=True)
                 ],
                 runs=loop.runs,
-                remains=stored(loop.remains, self.evaluate(block, run.remains, given)),
+                remains=stored(loop.remains, call(run.remains, [Value(span)], now.carry)),
             )
         going = now.t < stage.end
         return budget, now._replace(

@@ -7,47 +7,53 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from jaxbandit.loop.tracing import TracedRun
+from jaxbandit.loop.traced_run import TracedRun
 
 TASK_STEPS = 2**20  # run-steps: a few milliseconds, against a fraction of one to dispatch
 _BLOCK_BYTES = {True: 2**27, False: 2**32}  # of carry and snapshots, on a CPU and elsewhere
 _CACHED_BYTES = 2**18  # of a block's matrices, so that they and their copies stay in the cache
-_CHUNK_BYTES = {True: 2**16, False: 2**30}  # of draws and rows
+_CHUNK_BYTES = {True: 2**17, False: 2**30}  # of draws and rows
+LONGEST_CHUNK = 50
+_USUAL_RECORDS = 10_000
 
 
-class Plan(NamedTuple):
+class Frame(NamedTuple):
+    """All of a plan that the machine code depends on. The horizon does not enter."""
+
     width: int  # runs in a block, which advance together
-    blocks: int  # blocks in a task
-    records: int
-    interval: int  # the usual number of steps between recorded ones
+    blocks: int  # there is room for so many
+    records: int  # and for so many of these
     on_cpu: bool
     rewrite: bool  # False for plain jax.vmap
 
-    def chunk(self, bytes_per_step: int, steps: int, dense: bool) -> int:
-        """How many steps' draws are made at once."""
+    def chunk(self, bytes_per_step: int) -> int:
+        """How many steps' draws are made at once: a number that divides a round horizon."""
         fits = _CHUNK_BYTES[self.on_cpu] // (max(bytes_per_step, 1) * self.width)
-        longest = min(max(fits, 1), 256 if self.on_cpu else 32)
-        span = steps if dense else self.interval
-        return math.ceil(span / math.ceil(span / longest))
+        return next(n for n in (LONGEST_CHUNK, 25, 20, 10, 5, 4, 2, 1) if n <= max(fits, 1))
 
-    @property
-    def task_size(self) -> int:
-        return self.width * self.blocks
+
+class Plan(NamedTuple):
+    frame: Frame
+    task_size: int  # runs
 
     def tasks(self, runs: range) -> Iterator[range]:
-        size = self.task_size
-        return (runs[first : first + size] for first in range(0, len(runs), size))
+        return cut(runs, self.task_size)
 
 
-def _cpu_width(arms: int, runs: int, steps: int) -> int:
+def cut(runs: range, size: int) -> Iterator[range]:
+    return (runs[first : first + size] for first in range(0, len(runs), size))
+
+
+def _power_below(count: float) -> int:
+    """Of 2, and at least 1."""
+    return 2 ** (max(int(count), 1).bit_length() - 1)
+
+
+def _cpu_width(arms: int, runs: int) -> int:
     """Blocks that stay in the cache, and narrower ones where there are few runs to share out."""
     if runs <= 16:
         return 8
-    if runs <= 64 or arms > 64 or (runs <= 512 and steps > 2**14):
-        return 32
-    return 128
+    return 32 if runs <= 256 or arms > 64 else 128
 
 
 def _accelerator_width(arms: int, runs: int) -> int:
@@ -62,22 +68,32 @@ def _pooled_blocks(runs: int, width: int, run_bytes: int, on_cpu: bool) -> int:
     return 2 ** (math.ceil(max(wanted, 1) / width) - 1).bit_length()
 
 
+def _room_for(records: int, run: TracedRun) -> int:
+    """For any usual horizon, unless a record is large. Then it grows in steps of four."""
+    usual = 16 if run.snapshots else min(2**21 // (24 * run.curves.size), _USUAL_RECORDS)
+    if records <= usual or records > 4**7:
+        return max(records, usual)
+    return 4 ** math.ceil((records - 1).bit_length() / 2)
+
+
 def make_plan(
-    run: TracedRun, arms: int, runs: int, record_at: np.ndarray, on_cpu: bool, rewrite: bool
+    run: TracedRun, arms: int, runs: int, records: int, on_cpu: bool, rewrite: bool
 ) -> Plan:
-    steps = run.setting.steps
-    width = _cpu_width(arms, runs, steps) if on_cpu else _accelerator_width(arms, runs)
+    width = _cpu_width(arms, runs) if on_cpu else _accelerator_width(arms, runs)
     if on_cpu and run.remains:  # the last runs to stop each keep a whole block going
         width = min(width, 32)
     while on_cpu and width > 16 and width * run.matrix_bytes > _CACHED_BYTES:
         width //= 2
-    run_bytes = run.carry_bytes + 8 * len(record_at) * run.snapshots.size
+    room = _room_for(records, run)
+    kept_bytes = 8 * (run.totals.size + room * run.snapshots.size)
+    run_bytes = run.carry_bytes + kept_bytes
     while width > 4 and width * run_bytes > _BLOCK_BYTES[on_cpu]:
         width //= 2
-    work = width * max(steps * run.cost, run_bytes // 8, 16)
-    blocks = 2 ** (max(TASK_STEPS // work, 1).bit_length() - 1)
     if run.remains:
-        blocks = _pooled_blocks(runs, width, run_bytes, on_cpu)
-    interval = int(np.percentile(np.diff(record_at, prepend=0), 75, method="higher"))
-    rewrite = rewrite and not any(p.has_mutable_arrays for p in (run.start, run.step, run.finish))
-    return Plan(width, blocks, len(record_at), interval, on_cpu, rewrite)
+        used = blocks = _pooled_blocks(runs, width, run_bytes, on_cpu)
+    else:
+        blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)
+        work = width * max(run.setting.steps * run.cost, run_bytes // 8)
+        used = min(_power_below(TASK_STEPS // work), blocks)
+    rewrite = rewrite and not any(p.has_mutable_arrays for p in run.programs)
+    return Plan(Frame(width, blocks, room, on_cpu, rewrite), used * width)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import weakref
 from typing import Any, NamedTuple, final
 
 import jax
@@ -13,12 +14,14 @@ from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Interaction, Precision, cast_like
 from jaxbandit.loop import faults
+from jaxbandit.loop.disk_cache import Entry
 from jaxbandit.loop.freshness import Moment, Traces
 from jaxbandit.loop.participants import fits_32_bits, join_numbers, split_numbers
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.tracing import with_suitable_keys
-from jaxbandit.vectorize import philox, xla
-from jaxbandit.vectorize.program import Program, fingerprint, trace
+from jaxbandit.vectorize import lifting, philox, xla
+from jaxbandit.vectorize.lanes import SAME, VARIES
+from jaxbandit.vectorize.program import Program, fingerprint, trace, with_constants
 
 _RUNS = 8
 _MOST_ARMS = 4096
@@ -36,53 +39,89 @@ class _Roving(Agent):
         return state
 
 
-def _sample(static: Any, wide: bool, adapters: dict[str, Any], numbers: Any, times: Array) -> Any:
-    env = join_numbers(numbers, static)
-    interaction = Interaction(_Roving(), env, 1, Precision(wide, wide, wide), **adapters)
-
-    def one_run(run: Array) -> Any:
-        key = jax.random.key(run, impl=philox.ROUGH)
-
-        def visit(states: Any, t: Array) -> Any:
-            after, step, _ = interaction.step(key, states, t)
-            some = step.means[:: -(-env.arms // _MOST_ARMS)]
-            floats = [
-                x.ravel()[:_MOST_ARMS]
-                for x in jax.tree.leaves(step.context)
-                if jnp.issubdtype(x.dtype, jnp.number)
-            ]
-            seen = jnp.concatenate([jnp.zeros(1), *floats])
-            return cast_like(states, after), (some, step.reward, step.means[step.arm], seen)
-
-        return lax.scan(visit, interaction.start(key)[0], times)[1]
-
-    return lax.map(one_run, jnp.arange(_RUNS))
-
-
 @dataclasses.dataclass
 class _Sampler:
-    program: Program
+    """Both programs first take the environment's numbers, the `constants` and a key."""
+
+    start: Program  # -> states
+    visit: Program  # t, states -> states, what it saw
+    constants: list[np.ndarray]
     wide: bool
     compiled: Any = None
 
     @functools.cached_property
+    def form(self) -> str:
+        return fingerprint([self.start, self.visit])
+
+    @functools.cached_property
     def fingerprint(self) -> str:
-        return fingerprint([self.program])
+        return with_constants(self.form, self.constants)
 
     @functools.cached_property
     def has_long_integers(self) -> bool:
         """Among the arrays that the code reads from outside its fields."""
-        read = (var.value for op in self.program.walk() for var in op.inputs if var.shape)
+        ops = (*self.start.walk(), *self.visit.walk())
+        read = (var.value for op in ops for var in op.inputs if var.shape)
         return any(isinstance(x, np.ndarray) and not fits_32_bits(x) for x in read)
 
-    def __call__(self, *args: Any) -> list[np.ndarray]:
+    def _sample(self, numbers: list[Array], times: Array) -> Any:
+        def one_run(run: Array) -> Any:
+            key = jax.random.key(run, impl=philox.ROUGH)
+
+            def visit(states: list[Array], t: Array) -> Any:
+                out = self.visit(*numbers, key, t, *states)
+                return out[: len(states)], out[len(states) :]
+
+            return lax.scan(visit, self.start(*numbers, key), times)[1]
+
+        return lax.map(one_run, jnp.arange(_RUNS))
+
+    def _compile(self, args: Any) -> Any:
+        (device,) = jax.device_put(0).devices()
+        entry = Entry([self.start, self.visit], device, self.form, len(args[1]))
+        if found := entry.load():
+            return found[0]
+        lowered = jax.jit(self._sample).lower(*args)
+        compiled = lowered.compile(xla.supported(xla.QUICK_OPTIONS))
+        entry.keep(lowered, compiled)
+        return compiled
+
+    def __call__(self, numbers: list[np.ndarray], times: np.ndarray) -> list[np.ndarray]:
+        args = numbers + self.constants, times
         with engine_settings():
-            if self.compiled is None:
-                lowered = jax.jit(self.program.__call__).lower(*args)
-                self.compiled = lowered.compile(xla.supported(xla.QUICK_OPTIONS))
+            self.compiled = self.compiled or _COMPILED.get(self.form) or self._compile(args)
+            _COMPILED[self.form] = self.compiled
             return [np.asarray(x, np.float64) for x in self.compiled(*args)]
 
 
+def _trace_sampler(env: Environment, wide: bool, adapters: dict[str, Any]) -> _Sampler:
+    numbers, static = split_numbers(env, wide)
+
+    def interaction(numbers: list[Array]) -> Interaction:
+        precision = Precision(wide, wide, wide)
+        return Interaction(_Roving(), join_numbers(numbers, static), 1, precision, **adapters)
+
+    def visit(numbers: list[Array], key: Array, t: Array, states: Any) -> Any:
+        after, step, _ = interaction(numbers).step(key, states, t)
+        some = step.means[:: -(-env.arms // _MOST_ARMS)]
+        floats = [
+            x.ravel()[:_MOST_ARMS]
+            for x in jax.tree.leaves(step.context)
+            if jnp.issubdtype(x.dtype, jnp.number)
+        ]
+        seen = jnp.concatenate([jnp.zeros(1), *floats])
+        return cast_like(states, after), (some, step.reward, step.means[step.arm], seen)
+
+    key = jax.eval_shape(lambda: jax.random.key(0, impl=philox.ROUGH))
+    start, states = trace(lambda numbers, key: interaction(numbers).start(key)[0], numbers, key)
+    step = trace(visit, numbers, key, jax.ShapeDtypeStruct((), np.int32), states)[0]
+    kinds = [SAME] * len(numbers) + [VARIES, SAME] + [VARIES] * len(start.outputs)
+    each = [lifting.lifted(p, kinds[: len(p.inputs)], lifting.counts) for p in (start, step)]
+    start, step = lifting.sharing_inputs(each, len(numbers))
+    return _Sampler(start, step, each[0][1] + each[1][1], wide)
+
+
+_COMPILED: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # by form
 _SAMPLERS: Traces[_Sampler] = Traces()
 
 
@@ -100,13 +139,8 @@ def draw_sample(env: Environment, steps: int, moment: Moment) -> Sample:
     numbers, static = split_numbers(env, True)
 
     def trace_in(wide: bool) -> _Sampler:
-        numbers, static = split_numbers(env, wide)
-
-        def attempt(adapters: dict[str, Any]) -> Program:
-            return trace(functools.partial(_sample, static, wide, adapters), numbers, times)[0]
-
         with faults.explained(repr(env)):
-            return _Sampler(with_suitable_keys(attempt), wide)
+            return with_suitable_keys(functools.partial(_trace_sampler, env, wide))
 
     def traced() -> _Sampler:
         try:
@@ -116,7 +150,7 @@ def draw_sample(env: Environment, steps: int, moment: Moment) -> Sample:
 
     sampler = _SAMPLERS.get(moment, repr(env), env, static, traced)
     numbers = numbers if sampler.wide else split_numbers(env, False)[0]
-    means, rewards, expected, contexts = sampler(*numbers, times)
+    means, rewards, expected, contexts = sampler(numbers, times)
     with np.errstate(invalid="ignore"):
         return Sample(
             means,

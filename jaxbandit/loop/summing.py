@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit.loop.tally import joined_sums
 from jaxbandit.vectorize.lanes import Block, as_bits, from_bits
 
 
@@ -27,29 +29,41 @@ def _lane_sums(deviation: Array, on_cpu: bool) -> tuple[Array, Array]:
     return sum(parts[1:], parts[0]).sum(-1), sum((x * x for x in parts[1:]), parts[0] ** 2).sum(-1)
 
 
+def picked(rows: Array, places: Array) -> Array:
+    return rows.at[places].get(mode="clip")
+
+
 def add_rows(
     block: Block,
     sums: Array,
     curves: list[Array],
+    due: Array,
     slot: Array,
     filled: Array,
     real: Array,
+    runs: Array,
     first: Array,
 ) -> Array:
-    """Add the `filled` first rows of each curve at `slot`, for the lanes whose bits are `real`.
+    """Add the `filled` first of the `due` rows at `slot`, for the `runs` whose bits are `real`.
 
-    They are shifted by the task's first run, in its `first` block, to keep the squares small.
+    A block is shifted by its first run, to keep the squares small. It joins the task's `first`
+    block exactly as it would on the host, so a task's blocks can also be shared out.
     """
     rows, corner = len(curves[0]), (slot, np.int32(0), np.int32(0))
-    old = lax.dynamic_slice(sums, corner, (rows, *sums.shape[1:]))
-    columns, start = [], 0
-    for curve in curves:
-        x = curve.reshape(rows, -1, block.width)
-        shift = jnp.where(first, x[..., 0], old[:, 0, start : start + x.shape[1]])
-        deviation = from_bits(as_bits(x - shift[..., None]) & real[None, None], np.float64)
-        columns.append(jnp.stack([shift, *_lane_sums(deviation, block.on_cpu)], 1))
-        start += x.shape[1]
-    added = jnp.concatenate(columns, -1)
-    row, part = (lax.broadcasted_iota(np.int32, old.shape, axis) for axis in (0, 1))
-    new = jnp.where(row < filled, jnp.where(part == 0, added, old + added), old)
-    return lax.dynamic_update_slice(sums, new, corner)
+
+    def add(_: Any, sums: Array) -> Array:
+        columns = []
+        for curve in curves:
+            x = curve.reshape(rows, -1, block.width).astype(np.float64)
+            deviation = from_bits(as_bits(x - x[..., :1]) & real[None, None], np.float64)
+            columns.append(jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1))
+        own = block.stored(picked(jnp.concatenate(columns, -1), due))
+        old = lax.dynamic_slice(sums, corner, own.shape)
+        joined = joined_sums(old, own, runs.astype(np.float64), jnp, block.unfused)
+        row = lax.broadcasted_iota(np.int32, old.shape, 0)
+        new = jnp.where(row < filled, jnp.where(first, own, joined), old)
+        return lax.dynamic_update_slice(sums, block.stored(new), corner)
+
+    if not block.on_cpu:
+        return add(None, sums)
+    return lax.fori_loop(np.int32(0), lax.min(filled, np.int32(1)), add, sums)

@@ -1,7 +1,8 @@
 """What a range of runs leaves behind, and how ranges add up."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Container
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -13,6 +14,11 @@ class Layout(dict[str, jax.ShapeDtypeStruct]):
     @property
     def size(self) -> int:
         return sum(math.prod(item.shape) for item in self.values())
+
+    def marks(self, names: Container[str]) -> np.ndarray:
+        """Which of the packed columns belong to these."""
+        sizes = [math.prod(item.shape) for item in self.values()]
+        return np.repeat([name in names for name in self], sizes).astype(bool)
 
     def unpack(self, packed: np.ndarray) -> dict[str, np.ndarray]:
         arrays, start = {}, 0
@@ -43,14 +49,21 @@ class Tally(NamedTuple):
         return np.sqrt(spread / (self.runs - 1) / self.runs)
 
 
+def joined_sums(sums: Any, other: Any, runs: Any, xp: Any = np, rounded: Any = np.asarray) -> Any:
+    """`sums` with those of so many `other` runs, which have a shift of their own.
+
+    `xp` is NumPy or jax.numpy, and both give the same bits if products are `rounded` at once.
+    """
+    shift, total, squares = (other[..., i, :] for i in range(3))
+    offset = shift - sums[..., 0, :]
+    moved = total + rounded(runs * offset)
+    squares = squares + rounded(offset * (total + moved))
+    return xp.stack([sums[..., 0, :], sums[..., 1, :] + moved, sums[..., 2, :] + squares], -2)
+
+
 @np.errstate(invalid="ignore")
 def add_sums(sums: np.ndarray, other: np.ndarray, runs: int) -> None:
-    """Add to `sums` those of so many `other` runs, which have a shift of their own."""
-    shift, total, squares = np.moveaxis(other, -2, 0)
-    offset = shift - sums[..., 0, :]
-    moved = total + runs * offset
-    sums[..., 2, :] += squares + offset * (total + moved)
-    sums[..., 1, :] += moved
+    sums[...] = joined_sums(sums, other, runs)
 
 
 class Merger:

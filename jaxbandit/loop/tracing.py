@@ -1,7 +1,6 @@
 """Trace one run, with its recording and its checks, into programs."""
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -15,7 +14,6 @@ from jax import Array
 from jaxbandit.core.agent import Pull
 from jaxbandit.core.interaction import (
     Interaction,
-    Precision,
     States,
     Step,
     cast_like,
@@ -23,23 +21,16 @@ from jaxbandit.core.interaction import (
     settled,
     threefry_key,
 )
-from jaxbandit.core.recorder import Named, Recorder
+from jaxbandit.core.recorder import Named
 from jaxbandit.core.trimming import trimmed
 from jaxbandit.loop import faults
 from jaxbandit.loop.names import checked_finals
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.tally import Layout
-from jaxbandit.vectorize import philox
-from jaxbandit.vectorize.primitives import MATRICES
-from jaxbandit.vectorize.program import Program, fingerprint, is_key, trace
-
-
-class Setting(NamedTuple):
-    steps: int
-    precision: Precision
-    dense: bool  # every step is recorded
-    checks: bool
-    per_run: tuple[str, ...] = ()  # curves that are also kept for each run
+from jaxbandit.loop.traced_run import Setting, TracedRun
+from jaxbandit.vectorize import lifting, philox, variation
+from jaxbandit.vectorize.lanes import PATH, SAME, Kind
+from jaxbandit.vectorize.program import Program, is_key, trace
 
 
 class Carry(NamedTuple):
@@ -49,51 +40,9 @@ class Carry(NamedTuple):
     monitor: Any
     frozen: list[Any]  # those leaves of the agent's state that are read after a stop; else None
     stopped_at: Array
+    horizon: Array
     top_arm: Array  # the highest arm chosen; unsigned, so that a negative one is higher still
     bad_leaf: Array  # the agent's state leaf that held a NaN, from 1
-
-
-@dataclasses.dataclass(eq=False)
-class TracedRun:
-    """A run as programs over `constants`: the participants' numbers, then the run's key."""
-
-    start: Program  # constants -> carry
-    step: Program  # constants, t, carry -> carry, and if dense: curves, snapshots
-    close: Program  # window length or 0, carry -> carry, curves, snapshots
-    finish: Program  # constants, carry -> totals
-    # If runs can stop: window length, carry -> a stopped run's next record, and each later one
-    remains: Program | None
-    curves: Layout
-    snapshots: Layout
-    totals: Layout
-    state_names: list[str]
-    setting: Setting
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        layouts = [list(layout) for layout in (self.curves, self.snapshots, self.totals)]
-        return fingerprint(
-            [self.start, self.step, self.close, self.finish],
-            layouts,
-            self.state_names,
-            self.setting,
-        )
-
-    @functools.cached_property
-    def cost(self) -> int:
-        """Roughly how many of the cheapest agent's steps one step is worth."""
-        made = (var for op in self.step.walk() if "scatter" not in op.name for var in op.outputs)
-        return max((sum(var.size for var in made) + self.matrix_bytes // 4) // 400, 1)
-
-    @functools.cached_property
-    def matrix_bytes(self) -> int:
-        """Of the matrices that each step reads whole."""
-        read = {var for op in self.step.walk() if op.name in MATRICES for var in op.inputs}
-        return sum(var.size * var.dtype.itemsize for var in read)
-
-    @functools.cached_property
-    def carry_bytes(self) -> int:
-        return sum(var.size * var.dtype.itemsize for var in self.start.outputs)
 
 
 class _Run:
@@ -126,9 +75,11 @@ class _Run:
             read = trace(self._reports, states.agent, recorded, self.key)[0]
             leaves = zip(jax.tree.leaves(states.agent), read.inputs, strict=False)
             frozen = [leaf if var in read.used else None for leaf, var in leaves]
-        flows = {} if self.setting.dense else self._flows(states.agent, blank)
+        flows = self._flows(states.agent, blank)
         window = {name: jnp.zeros(flow.shape) for name, flow in flows.items()}
-        return Carry(states, recorded, window, monitor, frozen, none, jnp.uint32(0), none)
+        return Carry(
+            states, recorded, window, monitor, frozen, none, np.int32(steps), jnp.uint32(0), none
+        )
 
     def _recorded(self, recorded: tuple[Any, ...], state: Any, step: Step) -> tuple[Any, ...]:
         return tuple(
@@ -181,9 +132,7 @@ class _Run:
         return finals
 
     def _flows(self, state: Any, step: Step) -> Named:
-        flows = _merged(recorder.flows(state, step) for recorder in self.parts.recorders)
-        # Narrow rows take less of the cache.
-        return {k: x.astype(jnp.promote_types(x.dtype, np.float32)) for k, x in flows.items()}
+        return _merged(recorder.flows(state, step) for recorder in self.parts.recorders)
 
     def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named]:
         parts = self.parts
@@ -216,7 +165,7 @@ class _Run:
             )
         return after, flows
 
-    def step(self, t: Array, carry: Carry) -> tuple[Carry, Named, Named]:
+    def step(self, t: Array, span: Array, carry: Carry) -> tuple[Carry, Named]:
         program, shapes = trace(self.advance, carry, t)
         checked = len(jax.tree.leaves(carry.states.agent)) if self.setting.checks else 0
         witnesses = [
@@ -232,16 +181,31 @@ class _Run:
         after = _flag_nans(
             after, zip((leaf for leaf, _ in witnesses), outputs[count:], strict=True)
         )
-        if self.setting.dense:
-            return after, *_observe(self.parts.recorders, self.setting, after, flows)
-        return after._replace(window=jax.tree.map(jnp.add, after.window, flows)), {}, {}
+        after = after._replace(window=jax.tree.map(jnp.add, after.window, flows))
+        window = {name: jnp.where(span > 0, 0, total) for name, total in after.window.items()}
+        return after._replace(window=window), self._curves(after)
+
+    def _curves(self, carry: Carry) -> Named:
+        pairs = zip(self.parts.recorders, carry.recorded, strict=True)
+        return carry.window | _merged(recorder.levels(own) for recorder, own in pairs)
+
+    def snapshots(self, span: Array, curves: Named, carry: Carry) -> Named:
+        pairs = zip(self.parts.recorders, carry.recorded, strict=True)
+        return _merged(recorder.snapshots(own, _last_state(carry)) for recorder, own in pairs) | {
+            name: curves[name] / span if name in carry.window else curves[name]
+            for name in self.setting.per_run
+        }
+
+    def remains(self, span: Array, carry: Carry) -> list[Any]:
+        later = carry._replace(window=jax.tree.map(jnp.zeros_like, carry.window))
+        return [(c := self._curves(x), self.snapshots(span, c, x)) for x in (carry, later)]
 
     def finish(self, carry: Carry) -> Named:
         parts, totals = self.parts, self._finals(_last_state(carry), carry.recorded, self.key)
         if parts.can_stop:
             stopped = carry.stopped_at > 0
             totals["stopped"] = stopped
-            totals["stopped_at"] = jnp.where(stopped, carry.stopped_at, self.setting.steps)
+            totals["stopped_at"] = jnp.where(stopped, carry.stopped_at, carry.horizon)
         if self.setting.checks:
             leaves = enumerate(jax.tree.leaves(carry.states.agent))
             carry = _flag_nans(
@@ -270,30 +234,20 @@ def _merged(parts: Any) -> Named:
     return {name: value for part in parts for name, value in part.items()}
 
 
-def _observe(
-    recorders: tuple[Recorder, ...], setting: Setting, carry: Carry, flows: Named
-) -> tuple[Named, Named]:
-    pairs = list(zip(recorders, carry.recorded, strict=True))
-    curves = flows | _merged(recorder.levels(own) for recorder, own in pairs)
-    snapshots = _merged(recorder.snapshots(own, _last_state(carry)) for recorder, own in pairs)
-    return curves, snapshots | {name: curves[name] for name in setting.per_run}
+def _lifted(start: Program, *others: Program) -> tuple[list[Program], list[np.ndarray]]:
+    """The programs without the horizon, all that `init` makes of it, and the whole numbers."""
+    given = [SAME] * (len(start.inputs) - 1) + [PATH]
+    carry = variation.settle(
+        variation.infer(start, given),
+        lambda carry: variation.infer(others[0], [*given, SAME, SAME, *carry]),
+    )
 
+    def kinds(program: Program) -> list[Kind]:
+        return given + [SAME] * (len(program.inputs) - len(given) - len(carry)) + carry
 
-def _close(
-    parts: Participants, setting: Setting, length: Array, carry: Carry
-) -> tuple[Carry, Named, Named]:
-    """Observe a window of this length and start the next; with length 0, keep the window open."""
-    flows = {name: total / length for name, total in carry.window.items()}
-    window = {name: jnp.where(length > 0, 0, total) for name, total in carry.window.items()}
-    return carry._replace(window=window), *_observe(parts.recorders, setting, carry, flows)
-
-
-def _remains(
-    parts: Participants, setting: Setting, curves: Layout, length: Array, carry: Carry
-) -> list[Any]:
-    zeros = {name: jnp.zeros(x.shape) for name, x in curves.items()}  # a stopped run's flows
-    flows = {name: total / length for name, total in carry.window.items()}
-    return [_observe(parts.recorders, setting, carry, zeros | own) for own in (flows, {})]
+    each = [lifting.lifted(start, given, lifting.any_shared)]
+    each += [lifting.lifted(program, kinds(program), lifting.counts) for program in others]
+    return lifting.sharing_inputs(each, len(given) - 1), [x for _, own in each for x in own]
 
 
 def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
@@ -323,24 +277,32 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
         )
         return pack(carry)
 
-    def packed(function: Callable[..., Any]) -> Callable[..., Any]:
-        return lambda *args: pack(function(*args[:-1], unpack(args[-1])))
+    def traced(method: Callable[..., Any], *args: Any) -> tuple[Program, Any]:
+        def call(numbers: list[Array], key: Array, *args: Any) -> Any:
+            return pack(method(run(numbers, key), *args[:-1], unpack(args[-1])))
+
+        return trace(call, numbers, key, *args, carry)
 
     starting, carry = trace(start, numbers, key)
-    step, stepped = trace(packed(lambda n, k, t, c: run(n, k).step(t, c)), numbers, key, t, carry)
-    close, closed = Program([], [], []), stepped
-    if not setting.dense:
-        close, closed = trace(packed(functools.partial(_close, parts, setting)), t, carry)
-    finish, totals = trace(packed(lambda n, k, c: run(n, k).finish(c)), numbers, key, carry)
-    names = [
-        jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(carry.states.agent)
-    ]
-    curves, snapshots, ends = (Layout(sorted(named.items())) for named in (*closed[1:], totals))
-    remains = None
-    if parts.can_stop:
-        remains = trace(packed(functools.partial(_remains, parts, setting, curves)), t, carry)[0]
+    step, (_, curves) = traced(_Run.step, t, t)
+    finish, totals = traced(_Run.finish)
+    snapshot, snapshots = traced(_Run.snapshots, t, curves)
+    remains = [traced(_Run.remains, t)[0]] if parts.can_stop else []
+    (starting, step, finish, snapshot, *remains), constants = _lifted(
+        starting, step, finish, snapshot, *remains
+    )
+    leaves = jax.tree.leaves_with_path(carry.states.agent)
     return TracedRun(
-        starting, step, close, finish, remains, curves, snapshots, ends, names, setting
+        starting,
+        step,
+        snapshot,
+        finish,
+        next(iter(remains), None),
+        constants,
+        *(Layout(sorted(named.items())) for named in (curves, snapshots, totals)),
+        list(carry.window),
+        [jax.tree_util.keystr(path) for path, _ in leaves],
+        setting,
     )
 
 

@@ -72,9 +72,11 @@ class Collector:
         run, (tally, quantiles) = cell.compiled.run, finished
         spread = Layout({k: x for k, x in run.snapshots.items() if k in run.setting.per_run})
         kept = Layout({k: x for k, x in run.snapshots.items() if k not in spread})
+        spans = np.diff(cell.job.record_at, prepend=0)[:, None]
+        spans = np.where(run.curves.marks(run.flows), spans, 1)
         for suffix, named in (
-            ("", run.curves.unpack(tally.mean())),
-            ("_se", run.curves.unpack(tally.standard_error())),
+            ("", run.curves.unpack(tally.mean() / spans)),
+            ("_se", run.curves.unpack(tally.standard_error() / spans)),
             ("", run.totals.unpack(tally.totals) | kept.unpack(tally.snapshots)),
             ("_quantile", spread.unpack(quantiles)),
         ):

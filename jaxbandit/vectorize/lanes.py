@@ -118,6 +118,11 @@ class Block:
         flips = (bits ^ as_bits(new)) & jnp.where(mask, ones, np.zeros((), bits.dtype))
         return from_bits(bits ^ flips, old.dtype)
 
+    def unfused(self, product: Array) -> Array:
+        """The same floats, rounded now and not as part of a multiply-add."""
+        bits = as_bits(product)
+        return from_bits(bits ^ self.hidden_zero(bits.dtype), product.dtype)
+
     def stored(self, x: Array) -> Array:
         """The same array, which XLA will compute once, whatever reads it."""
         if not self.on_cpu:

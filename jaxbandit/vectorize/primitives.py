@@ -7,6 +7,7 @@ ELEMENTWISE = POLYNOMIALS.union(
     or population_count rem round rsqrt select_n shift_left shift_right_arithmetic
     shift_right_logical sign sin sqrt square sub tan xor""".split()
 )
+COMPARISONS = frozenset("eq ge gt le lt ne".split())
 REDUCTIONS = frozenset(f"reduce_{name}" for name in "sum prod max min and or xor".split())
 LOOPS = frozenset({"while", "scan", "sort", "random_gamma", "cholesky", "lu", "triangular_solve"})
 COSTLY = LOOPS | {"random_bits"}

@@ -74,6 +74,13 @@ class Op:
                 found[name] = [Program.from_jaxpr(item) for item in items]
         return found
 
+    def with_bodies(self, **bodies: list["Program"]) -> "Op":
+        params = dict(self.params)
+        for name, programs in bodies.items():
+            jaxprs = tuple(jax.make_jaxpr(p.__call__)(*abstract(p.inputs)) for p in programs)
+            params[name] = jaxprs if isinstance(params[name], tuple | list) else jaxprs[0]
+        return dataclasses.replace(self, params=params)
+
     def walk(self) -> Iterator["Op"]:
         """This operation and all those nested in it."""
         yield self
@@ -109,7 +116,7 @@ class Program:
     def used(self) -> set[Var]:
         return {var for op in self.ops for var in op.inputs} | set(self.outputs)
 
-    @property
+    @functools.cached_property
     def has_mutable_arrays(self) -> bool:
         return any(op.name in _MAKES_MUTABLE for op in self.walk())
 
@@ -135,6 +142,10 @@ class Program:
 
     def __call__(self, *args: Any) -> list[Any]:
         return self.interpret(args, lambda op, values: op.bind(*values), lambda value: value)
+
+
+def abstract(variables: Iterable[Var]) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in variables]
 
 
 def trace(function: Callable[..., Any], *args: Any) -> tuple[Program, Any]:
@@ -202,7 +213,7 @@ def _is_small_change(eqn: Any) -> bool:
 def _chosen(index: Var, first: Var, second: Var, ops: dict[Any, Op]) -> Var:
     if first is second:
         return first
-    shapes = [jax.ShapeDtypeStruct(var.shape, var.dtype) for var in (index, first, second)]
+    shapes = abstract([index, first, second])
     with jax.enable_x64(True):
         choice = jax.make_jaxpr(lambda i, a, b: jax.lax.select(i != 0, b, a))(*shapes)
     return _inline(choice, [index, first, second], ops)[0]
@@ -285,6 +296,12 @@ def fingerprint(programs: Iterable[Program], *details: Any) -> str:
     for program in programs:
         write_program(program)
     return digest.hexdigest()
+
+
+def with_constants(form: str, constants: Sequence[np.ndarray], *details: Any) -> str:
+    """The fingerprint of programs of this form, given the values that were lifted out of them."""
+    values = Program([], [], [Var(x.shape, x.dtype, x) for x in constants])
+    return form if form.startswith(OPAQUE) else fingerprint([values], form, *details)
 
 
 def dividing_exactly(function: Callable[..., Any], *args: Any) -> Any:

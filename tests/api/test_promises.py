@@ -132,7 +132,7 @@ def test_the_accelerator_path_gives_the_same_runs(monkeypatch, record_at):
     ],
     ids=repr,
 )
-def test_no_step_of_the_accelerator_path_branches_or_loops(monkeypatch, agent):
+def test_no_step_of_the_accelerator_path_branches_or_loops(monkeypatch, nothing_compiled, agent):
     """Either would make a GPU wait for the host at each step."""
     nested, advance = [], Kernel.advance
 

@@ -11,7 +11,7 @@ from jaxbandit.api.preparing import Preparer
 from jaxbandit.core.interaction import Precision
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.recorders import Totals
-from jaxbandit.loop.tracing import Setting
+from jaxbandit.loop.traced_run import Setting
 from tests.helpers import Always, assert_agrees, assert_share
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)
@@ -204,7 +204,7 @@ def test_bad_data(make, message):
 
 def test_a_table_is_held_once_however_many_agents_meet_it():
     table, preparer = envs.Table(np.zeros((20_000, 2))), Preparer(0)
-    setting = Setting(1, Precision(False, False, False), dense=True, checks=True)
+    setting = Setting(1, Precision(False, False, False), checks=True)
     first, second = (
         preparer.cell(
             "", Participants(agents.UCB(c), table, (Totals(),)), setting, 1, np.array([1])

@@ -1,7 +1,5 @@
 """What the engine cannot do, or a later JAX drops, costs speed and never the result."""
 
-import itertools
-
 import jax
 import numpy as np
 import pytest
@@ -13,7 +11,7 @@ from jaxbandit.vectorize.rules.table import RULES
 from tests.helpers import assert_as_plain_scan, run_script
 
 COINS = envs.Bernoulli([0.2, 0.5, 0.7])
-STEPS = itertools.count(71)  # a new horizon is a new program
+pytestmark = pytest.mark.usefixtures("nothing_compiled")
 
 
 def broken(*args):
@@ -21,7 +19,7 @@ def broken(*args):
 
 
 def check(agent=agents.GaussianThompson(), runs=8, **options):
-    result = jb.simulate(agent, COINS, runs=runs, steps=next(STEPS), **options)
+    result = jb.simulate(agent, COINS, runs=runs, steps=71, **options)
     assert_as_plain_scan(result, agent, COINS)
 
 

@@ -1,0 +1,38 @@
+import os
+import tempfile
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+from jaxbandit.execution import compiling
+from jaxbandit.loop.freshness import Traces
+
+matplotlib.use("agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
+settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):  # the workers inherit it, and so share their programs
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAXBANDIT_CACHE"] = folder.name
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    from matplotlib import pyplot
+
+    pyplot.close("all")
+
+
+@pytest.fixture
+def nothing_compiled(monkeypatch):
+    """For a test that alters the engine: it neither finds programs nor leaves any."""
+    monkeypatch.setenv("JAXBANDIT_CACHE", "off")
+    monkeypatch.setattr(compiling, "_TRACES", Traces())
+    monkeypatch.setattr(compiling, "_EXECUTABLES", {})

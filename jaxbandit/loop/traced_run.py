@@ -1,0 +1,72 @@
+"""One run as programs, which is all that the engine knows of it."""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxbandit.core.interaction import Precision
+from jaxbandit.loop.tally import Layout
+from jaxbandit.vectorize.primitives import MATRICES
+from jaxbandit.vectorize.program import Program, fingerprint, with_constants
+
+
+class Setting(NamedTuple):
+    steps: int
+    precision: Precision
+    checks: bool
+    per_run: tuple[str, ...] = ()  # curves that are also kept for each run
+
+
+@dataclasses.dataclass(eq=False)
+class TracedRun:
+    """Each program first takes the participants' numbers, the `constants` and the run's key.
+
+    A `span` is the number of steps since the last record, or 0 at a step that is not recorded.
+    """
+
+    start: Program  # -> carry
+    step: Program  # t, span, carry -> carry, curves
+    snapshot: Program  # span, curves, carry -> snapshots
+    finish: Program  # carry -> totals
+    # If runs can stop: span, carry -> a stopped run's next record, and each later one
+    remains: Program | None
+    constants: list[np.ndarray]  # such as the horizon or a batch's size
+    curves: Layout
+    snapshots: Layout
+    totals: Layout
+    flows: list[str]  # the curves that are sums over a span
+    state_names: list[str]
+    setting: Setting
+
+    @property
+    def programs(self) -> list[Program]:
+        usual = [self.start, self.step, self.snapshot, self.finish]
+        return [*usual, self.remains] if self.remains else usual
+
+    @functools.cached_property
+    def form(self) -> str:
+        """Runs of one form share their machine code."""
+        return fingerprint(self.programs)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        layouts = [list(layout) for layout in (self.curves, self.snapshots, self.totals)]
+        return with_constants(self.form, self.constants, layouts, self.state_names, self.setting)
+
+    @functools.cached_property
+    def cost(self) -> int:
+        """Roughly how many of the cheapest agent's steps one step is worth."""
+        made = (var for op in self.step.walk() if "scatter" not in op.name for var in op.outputs)
+        return max((sum(var.size for var in made) + self.matrix_bytes // 4) // 400, 1)
+
+    @functools.cached_property
+    def matrix_bytes(self) -> int:
+        """Of the matrices that each step reads whole."""
+        read = {var for op in self.step.walk() if op.name in MATRICES for var in op.inputs}
+        return sum(var.size * var.dtype.itemsize for var in read)
+
+    @functools.cached_property
+    def carry_bytes(self) -> int:
+        return sum(var.size * var.dtype.itemsize for var in self.start.outputs)
