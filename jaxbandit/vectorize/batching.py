@@ -185,7 +185,7 @@ def _while(block: Block, op: Op, args: list[Value], loop: variation.WhileKinds) 
         return (active & goes_on(carry)).astype(np.int32), carry
 
     state = (goes_on(start).astype(np.int32), start)
-    return lax.while_loop(lambda state: state[0].max() > 0, advance_active, state)[1]
+    return lax.while_loop(lambda state: any_lane(state[0]), advance_active, state)[1]
 
 
 def _scan(

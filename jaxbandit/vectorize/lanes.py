@@ -136,7 +136,7 @@ class Block:
 
 
 def any_lane(mask: Array) -> Array:
-    return jnp.max(mask.astype(np.int32)) > 0
+    return jnp.sum(mask, dtype=np.int32) > 0  # a maximum would go lane by lane
 
 
 def join_all(*kinds: Kind) -> Kind:
