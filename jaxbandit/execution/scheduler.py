@@ -3,6 +3,7 @@
 import collections
 import concurrent.futures as futures
 import contextlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -47,7 +48,10 @@ def running(
             workers.prepare(
                 cell for cell in cells if not (store and store.has_finished(cell, runs))
             )
-            yield _merged(_in_order(cells, runs, workers, store), runs, store)
+            tasks = sum(math.ceil(len(runs) / cell.job.plan.task_size) for cell in cells)
+            by_block = not store and tasks < workers.enough_tasks
+            parts = _in_order(cells, runs, workers, store, by_block)
+            yield _merged(_as_tasks(parts, runs) if by_block else parts, runs, store)
         finally:
             for ended in workers.stop(_LAST_WAIT if store else 0):
                 _take(ended, store)
@@ -64,6 +68,17 @@ def _take(ended: Ended, store: Store | None) -> None:
         if store and state is not task.state:
             store.save(task.cell, task.runs, state)
         task.state = state
+
+
+def _as_tasks(blocks: Iterator[tuple[Cell, Any]], runs: range) -> Iterator[tuple[Cell, Tally]]:
+    """Join blocks into the tallies that their tasks would have given."""
+    merger, done = None, 0
+    for cell, block in blocks:
+        merger = merger or Merger(min(cell.job.plan.task_size, len(runs) - done))
+        merger.add(block)
+        if merger.runs == merger.wanted:
+            yield cell, merger.tally
+            merger, done = None, (done + merger.runs) % len(runs)
 
 
 def _merged(
@@ -86,7 +101,7 @@ def _merged(
 
 
 def _in_order(
-    cells: Sequence[Cell], runs: range, workers: Workers, store: Store | None
+    cells: Sequence[Cell], runs: range, workers: Workers, store: Store | None, by_block: bool
 ) -> Iterator[tuple[Cell, Tally | Finished]]:
     """Every task's tally, by cell and then by run. Only a few wait in memory at a time."""
     meter, queue = workers.meter, collections.deque[list[Task]]()
@@ -98,7 +113,9 @@ def _in_order(
                 done = (kept.tally if isinstance(kept, Finished) else kept).runs
                 meter.add(done * cell.job.setting.steps)
                 yield Task(cell, runs[:done], True, kept)
-            for part in cell.job.plan.tasks(runs[done:]):
+            for part in cell.job.plan.tasks(
+                runs[done:], by_block and not cell.compiled.run.remains
+            ):
                 task = Task(
                     cell, part, store is not None, store.load(cell, part) if store else None
                 )

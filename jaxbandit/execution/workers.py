@@ -45,6 +45,7 @@ Ended = tuple[list[Task], list[Tally | Paused | None] | BaseException]
 class Workers(abc.ABC):
     batch_steps: int  # run-steps that are worth one submission
     window: int  # batches that may be under way
+    enough_tasks = 0  # a study with fewer is handed out block by block
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
@@ -85,7 +86,7 @@ class Threads(Workers):
         on_cpu, devices = self.devices[0].platform == "cpu", len(self.devices)
         count = threads or (max(cores(), devices) + 1 if on_cpu else 2 * devices)
         self.pool = futures.ThreadPoolExecutor(count, "jaxbandit")
-        self.batch_steps, self.window = TASK_STEPS, 4 * count
+        self.batch_steps, self.window, self.enough_tasks = TASK_STEPS, 4 * count, count - 1
         self.cancelled, self.submitted = threading.Event(), 0
 
     def prepare(self, cells: Iterable[Cell]) -> None:

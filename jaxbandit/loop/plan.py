@@ -36,12 +36,9 @@ class Plan(NamedTuple):
     frame: Frame
     task_size: int  # runs
 
-    def tasks(self, runs: range) -> Iterator[range]:
-        return cut(runs, self.task_size)
-
-
-def cut(runs: range, size: int) -> Iterator[range]:
-    return (runs[first : first + size] for first in range(0, len(runs), size))
+    def tasks(self, runs: range, by_block: bool = False) -> Iterator[range]:
+        size = self.frame.width if by_block else self.task_size
+        return (runs[first : first + size] for first in range(0, len(runs), size))
 
 
 def _power_below(count: float) -> int:

@@ -10,6 +10,7 @@ import xarray as xr
 import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.api import preparing
+from jaxbandit.execution import workers
 from jaxbandit.loop.kernel import Kernel
 from jaxbandit.loop.plan import make_plan
 from jaxbandit.vectorize.program import trace
@@ -182,3 +183,14 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
     """
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
     assert run_script(tmp_path, code, **flags).split() == ["3"]
+
+
+@pytest.mark.parametrize("env", [TESTBED, envs.Gaussian([1e6, 1e6 + 1])], ids=["testbed", "offset"])
+def test_a_small_study_is_shared_out_by_block_with_the_same_bits(monkeypatch, env):
+    sizes, compute = [], workers.compute
+    monkeypatch.setattr(workers, "compute", lambda *a: sizes.append(len(a[1])) or compute(*a))
+    alone, shared = (
+        jb.simulate(agents.UCB(), env, runs=900, steps=90, record_at=40, threads=n) for n in (1, 16)
+    )
+    assert sorted(sizes) == [4, *[128] * 7, 900]
+    xr.testing.assert_identical(alone, shared)
