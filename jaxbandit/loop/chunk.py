@@ -15,12 +15,43 @@ from jaxbandit.vectorize.program import Program, abstract, trace
 
 class Chunk(NamedTuple):
     prelude: Program  # constants, carry -> steady: what no step changes
-    program: Program  # constants, steady, t, steps, spans, rows, carry -> carry, rows
+    program: Program  # constants, steady, t, steps, ends, rows, carry -> carry, rows
     length: int  # the most steps
-    rows: list[jax.ShapeDtypeStruct]  # room for each step's records, used again by the next chunk
+    rows: list[jax.ShapeDtypeStruct]  # room for its records, used again by the next chunk
+
+
+def _row(rows: Array, place: Array) -> Array:
+    return lax.dynamic_index_in_dim(rows, place.astype(np.uint32), keepdims=False)
+
+
+def _written(rows: list[Array], values: list[Array], place: Array) -> list[Array]:
+    pairs = zip(rows, values, strict=True)
+    return [lax.dynamic_update_index_in_dim(a, x, place.astype(np.uint32), 0) for a, x in pairs]
+
+
+def _step_by_step(
+    step: Any, snapshot: Any, t: Array, steps: Array, ends: Array, carry: Any, rows: list[Array]
+) -> Any:
+    """Each step writes the next record's row, and a recorded step moves on from it."""
+
+    def one(i: Array, state: Any) -> Any:
+        carry, rows, filled = state
+        is_due = (_row(ends, filled + 1) == t + 1 + i).astype(np.int32)
+        span = is_due * (t + 1 + i - _row(ends, filled))
+        carry, curves = step(i, span, carry)
+
+        def keep(_: Array, rows: list[Array]) -> list[Array]:
+            return _written(rows, snapshot(span, carry, curves), filled)
+
+        if kept := rows[len(curves) :]:  # a branch would copy them
+            kept = lax.fori_loop(np.int32(0), is_due, keep, kept)
+        return carry, _written(rows[: len(curves)], curves, filled) + kept, filled + is_due
+
+    return lax.fori_loop(np.int32(0), steps, one, (carry, rows, np.int32(0)))[:2]
 
 
 def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
+    """`ends` are the last recorded step, and those to come."""
     fixed, carried = len(run.start.inputs), len(run.start.outputs)
     given, (now, _, *before) = run.step.inputs[:fixed], run.step.inputs[fixed:]
     kept = [var for var, after in zip(before, run.step.outputs, strict=False) if var is after]
@@ -32,7 +63,6 @@ def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
         ahead, rest = hoist_timed(rest, given + once.outputs, now)
     prelude = Program(given + before, once.ops, once.outputs)
 
-    curves = len(run.curves)
     observed = run.step.outputs[carried:] + run.snapshot.outputs
     length = frame.chunk(
         sum(
@@ -45,40 +75,24 @@ def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
         steady: list[Array],
         t: Array,
         steps: Array,
-        spans: Array,
+        ends: Array,
         rows: list[Array],
         carry: list[Array],
     ) -> Any:
         draw = functools.partial(drawing_together, ahead, *constants, *steady)
         drawn = jax.vmap(draw)(t + 1 + lax.iota(np.int32, length))
 
-        def step(i: Array, state: Any) -> Any:
-            (carry, rows), row = state, i.astype(np.uint32)
+        def step(i: Array, span: Array, carry: list[Array]) -> tuple[list[Array], list[Array]]:
+            draws = (_row(x, i) for x in drawn)
+            out = rest(*constants, t + 1 + i, span, *carry, *steady, *draws)
+            return out[:carried], out[carried:]
 
-            def written(rows: list[Array], values: list[Array]) -> list[Array]:
-                pairs = zip(rows, values, strict=True)
-                return [lax.dynamic_update_index_in_dim(a, x, row, 0) for a, x in pairs]
+        def snapshot(span: Array, carry: list[Array], curves: list[Array]) -> list[Array]:
+            return run.snapshot(*constants, span, *curves, *carry)
 
-            def snapshot(_: Any, rows: list[Array]) -> list[Array]:
-                return written(rows, run.snapshot(*constants, span, *out[carried:], *out[:carried]))
-
-            span, *draws = (lax.dynamic_index_in_dim(x, row, 0, False) for x in (spans, *drawn))
-            out = rest(*constants, t + 1 + i.astype(np.int32), span, *carry, *steady, *draws)
-            kept = rows[curves:]
-            if kept and frame.on_cpu:  # at recorded steps only; a branch would copy the rows
-                kept = lax.fori_loop(np.int32(0), lax.min(span, np.int32(1)), snapshot, kept)
-            elif kept:
-                kept = snapshot(None, kept)
-            return out[:carried], written(rows[:curves], out[carried:]) + kept
-
-        any_count = functools.partial(lax.fori_loop, np.int32(0), steps, step, (carry, rows))
-        if frame.on_cpu:
-            return any_count()
-        # With a fixed count, the host need not read the loop's test after each step.
-        whole = functools.partial(lax.fori_loop, 0, length, step, (carry, rows))
-        return lax.cond(steps == length, whole, any_count)
+        return _step_by_step(step, snapshot, t, steps, ends, carry, rows)
 
     rows = [jax.ShapeDtypeStruct((length, *var.shape), var.dtype) for var in observed]
-    counts = [jax.ShapeDtypeStruct(shape, np.int32) for shape in ((), (), (length,))]
+    counts = [jax.ShapeDtypeStruct(shape, np.int32) for shape in ((), (), (length + 1,))]
     shapes = abstract(given), abstract(once.outputs), *counts, rows, abstract(before)
     return Chunk(prelude, trace(chunk, *shapes)[0], length, rows)

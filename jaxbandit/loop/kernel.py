@@ -58,9 +58,9 @@ class LoopState(NamedTuple):
 
 
 def padded_records(record_at: np.ndarray, frame: Frame) -> np.ndarray:
-    """Step 0, the recorded steps, and then one that never comes."""
-    steps = np.full(1 + frame.records + LONGEST_CHUNK, 2**32 - 1, np.uint32)
-    steps[0], steps[1 : 1 + len(record_at)] = 0, record_at
+    """Step 0, the recorded steps, and then step 0 again, which never comes."""
+    steps = np.zeros(1 + frame.records + LONGEST_CHUNK, np.int32)
+    steps[1 : 1 + len(record_at)] = record_at
     return steps
 
 
@@ -166,17 +166,14 @@ class Kernel:
             budget, (_, t, slot, carry, sums, totals, snapshots, *_), scratch = state
             steps = jnp.minimum(length, order.until - t)
             ends = lax.dynamic_slice(record_at, (slot,), (length + 1,))
-            due = ends[1:] - (t + 1).astype(np.uint32)  # each record's row, if it is in this chunk
-            is_due = due[:, None] == lax.iota(np.uint32, length)[None]
-            spans = jnp.where(is_due, jnp.diff(ends)[:, None], 0).sum(0, np.int32)
-            filled = jnp.sum(due < steps.astype(np.uint32), dtype=np.int32)
-            given = [*steady, Value(t), Value(steps), Value(spans)]
+            given = [*steady, Value(t), Value(steps), Value(ends)]
             out = call(self.chunk.program, given + [Value(x, VARIES) for x in scratch], carry)
             rows = [block.lanes(value) for value in out[len(carry) :]]
+            filled = jnp.sum((t < ends) & (ends <= t + steps), dtype=np.int32)
             curves, kept = rows[: len(run.curves)], rows[len(run.curves) :]
-            sums = summing.add_rows(block, sums, curves, due, slot, filled, real, runs, index == 0)
+            sums = summing.add_rows(block, sums, curves, slot, filled, real, runs, index == 0)
             if kept:
-                packed = summing.picked(summing.packed(kept, (length,), frame.width), due)[None]
+                packed = summing.packed(kept, (length,), frame.width)[None]
                 snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))
             now = LoopState(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
             return budget - 1, now, rows

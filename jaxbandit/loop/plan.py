@@ -48,9 +48,10 @@ def _power_below(count: float) -> int:
 
 def _cpu_width(arms: int, runs: int) -> int:
     """Blocks that stay in the cache, and narrower ones where there are few runs to share out."""
-    if runs <= 16:
-        return 8
-    return 32 if runs <= 256 or arms > 64 else 128
+    width = next(
+        w for w, most in ((8, 16), (16, 32), (32, 128), (64, 512), (128, runs)) if runs <= most
+    )
+    return min(width, 32) if arms > 64 else width
 
 
 def _accelerator_width(arms: int, runs: int) -> int:

@@ -29,22 +29,17 @@ def _lane_sums(deviation: Array, on_cpu: bool) -> tuple[Array, Array]:
     return sum(parts[1:], parts[0]).sum(-1), sum((x * x for x in parts[1:]), parts[0] ** 2).sum(-1)
 
 
-def picked(rows: Array, places: Array) -> Array:
-    return rows.at[places].get(mode="clip")
-
-
 def add_rows(
     block: Block,
     sums: Array,
     curves: list[Array],
-    due: Array,
     slot: Array,
     filled: Array,
     real: Array,
     runs: Array,
     first: Array,
 ) -> Array:
-    """Add the `filled` first of the `due` rows at `slot`, for the `runs` whose bits are `real`.
+    """Add the `filled` first rows of each curve at `slot`, for the `runs` whose bits are `real`.
 
     A block is shifted by its first run, to keep the squares small. It joins the task's `first`
     block exactly as it would on the host, so a task's blocks can also be shared out.
@@ -57,7 +52,7 @@ def add_rows(
             x = curve.reshape(rows, -1, block.width).astype(np.float64)
             deviation = from_bits(as_bits(x - x[..., :1]) & real[None, None], np.float64)
             columns.append(jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1))
-        own = block.stored(picked(jnp.concatenate(columns, -1), due))
+        own = block.stored(jnp.concatenate(columns, -1))
         old = lax.dynamic_slice(sums, corner, own.shape)
         joined = joined_sums(old, own, runs.astype(np.float64), jnp, block.unfused)
         row = lax.broadcasted_iota(np.int32, old.shape, 0)
