@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 from jaxbandit import sampling
-from jaxbandit.vectorize import batching, philox
+from jaxbandit.vectorize import batching, philox, scalars
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Value
 from jaxbandit.vectorize.program import trace
 from jaxbandit.vectorize.xla import CPU_OPTIONS, as_one_function, supported
@@ -44,7 +44,10 @@ def both_ways(function, args, shared, on_cpu=True):
 
 
 def assert_same(function, args, shared, on_cpu=True):
-    ours, plain = both_ways(function, args, shared, on_cpu)
+    assert_outputs_agree(*both_ways(function, args, shared, on_cpu))
+
+
+def assert_outputs_agree(ours, plain):
     for i, (a, b) in enumerate(zip(ours, plain, strict=True)):
         assert a.dtype == b.dtype
         if a.dtype.kind in "biu":
@@ -368,3 +371,26 @@ def test_error_if_raises_only_when_a_run_is_wrong(on_cpu):
     assert_same(guarded, [np.arange(WIDTH, dtype=float)], [False], on_cpu)
     with pytest.raises(Exception, match="negative"):
         both_ways(guarded, [np.arange(WIDTH) - 1.0], [False], on_cpu)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_arrays_taken_apart_give_the_same(seed):
+    rng = np.random.default_rng(seed)
+    dtype, size = TYPES[seed % len(TYPES)], 3
+    edges = [-size - 1, -size, -1, 0, 1, size - 1, size, 2**30]
+    args = [random_array(rng, (WIDTH, size), dtype), random_array(rng, (WIDTH, size, size), dtype)]
+    args += [rng.choice(edges, WIDTH).astype(("int32", "uint32")[seed % 2]) for _ in range(2)]
+
+    def plain(x, m, i, j):
+        return jax.tree.leaves(
+            [step(jax.random.key(0), x, m, i, j) for step in STEPS[seed % 6 :: 6]]
+        )
+
+    def apart(*args):
+        out = scalars.evaluate(trace(plain, *args)[0], args, jnp.int32(0))
+        return list(map(scalars.whole, out))
+
+    with jax.enable_x64(True):
+        both = jax.jit(jax.vmap(lambda *a: (apart(*a), plain(*a)))).lower(*args)
+        ours, expected = both.compile({"xla_backend_optimization_level": 0})(*args)
+    assert_outputs_agree(ours, expected)

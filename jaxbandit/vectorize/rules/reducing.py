@@ -26,12 +26,12 @@ PLAIN = {
 }
 
 
-def _in_pairs(merge: Merge, parts: list[tuple[Array, ...]]) -> tuple[Array, ...]:
+def in_pairs(merge: Callable[[Any, Any], Any], parts: list[Any]) -> Any:
     """In a chain, each merge would wait for the one before."""
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2
-    return merge(_in_pairs(merge, parts[:half]), _in_pairs(merge, parts[half:]))
+    return merge(in_pairs(merge, parts[:half]), in_pairs(merge, parts[half:]))
 
 
 def fold(block: Block, merge: Merge, arrays: tuple[Array, ...], axis: int) -> tuple[Array, ...]:
@@ -50,7 +50,7 @@ def fold(block: Block, merge: Merge, arrays: tuple[Array, ...], axis: int) -> tu
         count = size // parts
         if size % parts:
             leftovers.append(fold(block, merge, rows(parts * count, size % parts), axis))
-        merged = _in_pairs(merge, [rows(i * count, count) for i in range(parts)])
+        merged = in_pairs(merge, [rows(i * count, count) for i in range(parts)])
         arrays, size = tuple(map(block.stored, merged)), count
     return functools.reduce(merge, leftovers, tuple(lax.squeeze(x, (axis,)) for x in arrays))
 
