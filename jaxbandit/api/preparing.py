@@ -9,9 +9,9 @@ from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Precision
 from jaxbandit.core.stop_rule import StopRule
+from jaxbandit.execution import machine
 from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import compiled_for
-from jaxbandit.execution.machine import local_devices, require_memory
 from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import make_plan
@@ -33,7 +33,7 @@ class Preparer:
 
     def __init__(self, seed: int, dtype: Any = None, rewrite: bool = True) -> None:
         self.seed, self.forced, self.rewrite = seed, _forced(dtype), rewrite
-        self.moment, self.on_cpu = Moment(), local_devices()[0].platform == "cpu"
+        self.moment, self.cards = Moment(), machine.cards()
         self._scales: dict[tuple[int, int], tuple[Scale, Environment]] = {}
         self._known: dict[Any, Any] = {}
         self._arrays: dict[Any, Any] = {}
@@ -58,11 +58,13 @@ class Preparer:
         if (found := self._known.get((static, setting, runs))) is None:
             compiled = compiled_for(self.moment, name, parts, static, setting)
             plan = make_plan(
-                compiled.run, parts.env.arms, runs, len(record_at), self.on_cpu, self.rewrite
+                compiled.run, parts.env.arms, runs, len(record_at), self.rewrite, self.cards
             )
             # A block's state is held three times: blank, before a call and after it.
             size = 3 * plan.frame.width * compiled.run.carry_bytes
-            require_memory(size, f"The state of {name}", "Use fewer arms, or a shorter window.")
+            machine.require_memory(
+                size, f"The state of {name}", "Use fewer arms, or a shorter window."
+            )
             found = self._known[static, setting, runs] = compiled, plan
         return Cell(
             Job(name, parts, setting, found[1], record_at, self.seed, levels), found[0], numbers

@@ -1,11 +1,11 @@
 """One agent in one environment."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit.execution.compiling import Compiled, Executable
+from jaxbandit.execution.compiling import Compiled
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
 from jaxbandit.loop.traced_run import Setting
@@ -35,6 +35,3 @@ class Cell:
         """Which columns of the snapshots are kept only for their quantiles."""
         run = self.compiled.run
         return run.snapshots.marks(run.setting.per_run if self.job.levels else ())
-
-    def executable(self, device: Any) -> Executable:
-        return self.compiled.on(self.job.plan.frame, device)[0]

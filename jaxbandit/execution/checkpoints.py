@@ -68,8 +68,10 @@ class Store:
         if cell not in self._keys:
             job = cell.job
             where = SOURCE_DIGEST, jax.__version__, local_devices()[0].device_kind
-            what = cell.compiled.fingerprint, job.plan, job.seed, job.levels
-            digest = hashlib.sha256(repr((where, what)).encode())
+            what = cell.compiled.fingerprint, job.plan.task_size, job.seed, job.levels
+            frame = job.plan.frame  # but not what the free memory decides
+            how = frame.width, frame.records, frame.on_cpu, frame.rewrite
+            digest = hashlib.sha256(repr((where, what, how)).encode())
             for array in (job.record_at, *cell.numbers):
                 digest.update(np.ascontiguousarray(array).data)
             self._keys[cell] = digest.hexdigest()[:32]

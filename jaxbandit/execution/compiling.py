@@ -7,11 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxbandit.loop.disk_cache import Entry
 from jaxbandit.loop.freshness import Moment, Traces
-from jaxbandit.loop.kernel import Kernel, Order, Stage, blank, padded_records
+from jaxbandit.loop.kernel import Kernel, blank
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Frame
 from jaxbandit.loop.settings import engine_settings
@@ -19,7 +18,6 @@ from jaxbandit.loop.traced_run import Setting, TracedRun
 from jaxbandit.loop.tracing import trace_run
 from jaxbandit.vectorize import xla
 from jaxbandit.vectorize.lanes import Kind
-from jaxbandit.vectorize.program import abstract
 
 
 class Executable:
@@ -33,7 +31,6 @@ class Executable:
         self.chunks = 1  # how many fit in one call; it affects no result
         self.advance: Any = None
         self._run, self._device, self._lock = run, device, threading.Lock()
-        self._numbers = abstract(run.start.inputs[:-1])
         self._ways = [(frame, True), (frame, False), (frame._replace(rewrite=False), False)]
         self._lowered: Any = None
         with engine_settings():
@@ -51,9 +48,7 @@ class Executable:
     def _lower(self, frame: Frame, hinted: bool) -> Any:
         kernel = Kernel(self._run, frame, hinted)
         self._take(frame, kernel.kinds, kernel.chunk.length)
-        record_at = padded_records(np.zeros(0), frame)
-        order = Order.of(0, 0, Stage(0, 0, 0, 0), 0, 0)
-        return jax.jit(kernel.advance).lower(self._numbers, record_at, order, self.blank)
+        return jax.jit(kernel.advance).lower(*kernel.arguments()[:-1], self.blank)
 
     def _somehow(self, then: Callable[[], Any]) -> Any:
         while True:

@@ -7,6 +7,8 @@ import contextlib
 import functools
 import math
 import os
+import re
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,9 @@ from typing import Any
 import jax
 import psutil
 
+from jaxbandit.loop.plan import Cards
+
+_SMALL_CARD = 2**32  # bytes, for one that does not tell
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
@@ -22,6 +27,26 @@ def local_devices() -> list[Any]:
     if chosen is None:
         return jax.local_devices()
     return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
+
+
+def cards() -> Cards | None:
+    """None if JAX runs on the CPU. The free memory is that of JAX's own pool."""
+    devices = local_devices()
+    if devices[0].platform == "cpu":
+        return None
+    known = (device.memory_stats() or {} for device in devices)
+    free = min(x.get("bytes_limit", _SMALL_CARD) - x.get("bytes_in_use", 0) for x in known)
+    return Cards(len(devices), free)
+
+
+def unused_card() -> str | None:
+    """The name of an NVIDIA card, if there is one and JAX runs on the CPU."""
+    if local_devices()[0].platform == "cpu":
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5).stdout
+            if found := re.match(rb"GPU \d+: ([ -~]+?) *(\(UUID|$)", listed, re.M):
+                return found[1].decode()
+    return None
 
 
 def _words(path: Path) -> list[str]:

@@ -6,10 +6,10 @@ the most by which a stopped run is carried along. Stages depend on nothing but t
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jaxbandit.loop.kernel import LoopState, Stage
+from jaxbandit.loop.plan import LONGEST_CHUNK
 from jaxbandit.loop.tally import Tally, add_sums
 from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize.lanes import VARIES, Kind
@@ -24,8 +24,10 @@ def by_place(packed: Any, places: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(packed)[block, ..., np.argsort(places)[place]]
 
 
-def stage_after(t: int, slot: int, runs: int, steps: int) -> Stage:
-    return Stage(runs, t, slot, min(t + max(t // _GROWTH, _SHORTEST_STAGE), steps))
+def stage_end(t: int, on_cpu: bool) -> int:
+    """An accelerator takes whole chunks, since the host waits at each step of a broken one."""
+    steps = max(t // _GROWTH, _SHORTEST_STAGE)
+    return t + steps + (0 if on_cpu else -steps % LONGEST_CHUNK)
 
 
 class Pool(NamedTuple):
@@ -49,9 +51,8 @@ class Pool(NamedTuple):
         kinds: list[Kind],
         record_at: np.ndarray,
         first_run: int,
-    ) -> tuple[Stage, LoopState]:
-        """Take in a finished stage, and arrange the next."""
-        loop = jax.tree.map(np.asarray, loop)
+    ) -> tuple[int, LoopState]:
+        """Take in a finished stage, and pack the runs that go on. It also returns their number."""
         lanes, gone = np.arange(loop.runs.shape[1]), len(self.totals) - stage.runs
         slot, sums = int(np.searchsorted(record_at, stage.end, "right")), loop.sums.copy()
         rows, totals, remains, snapshots = (
@@ -84,10 +85,7 @@ class Pool(NamedTuple):
             loop = _packed(loop, kinds, np.flatnonzero(~leaves))
         if leaves.all():
             sums[slot], sums[slot + 1 : len(record_at)] = self.sums
-        following = stage_after(stage.end, slot, int((~leaves).sum()), run.setting.steps)
-        return following, loop._replace(
-            block=np.int32(0), t=np.int32(stage.end), slot=np.int32(slot), sums=sums
-        )
+        return int((~leaves).sum()), loop._replace(sums=sums)
 
     def tally(self, sums: np.ndarray) -> Tally:
         return Tally(sums, self.totals, self.snapshots)

@@ -153,7 +153,5 @@ def serve(request: Request) -> list[Tally | Paused | None] | Lacking:
         local_devices()[0],
         Control(lambda _: None, threading.Event(), request.checkpoints),
     )
-    return [
-        compute(unpack(payload), runs, paused, device, control)
-        for payload, runs, paused in request.tasks
-    ]
+    work = [(unpack(payload), runs, paused) for payload, runs, paused in request.tasks]
+    return compute(work, device, control)

@@ -3,12 +3,16 @@
 import collections
 import concurrent.futures as futures
 import contextlib
+import heapq
+import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from jaxbandit.execution import sharing
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.progress_bar import Meter
@@ -19,11 +23,17 @@ from jaxbandit.loop.tally import Finished, Merger, Tally
 _LAST_WAIT = 20.0  # seconds for running tasks to hand over their progress after Ctrl-C
 
 
-def _batches(tasks: Iterator[Task], steps: int) -> Iterator[list[Task]]:
-    batch, size = [], 0
-    for task in tasks:
-        batch.append(task)
-        size += len(task.runs) * task.cell.job.setting.steps * task.cell.compiled.run.cost
+def _batches(tasks: Iterator[list[Task]], steps: int) -> Iterator[list[Task]]:
+    """Tasks that share a block are a batch already. Others are gathered up to so many steps."""
+    batch: list[Task] = []
+    size = 0
+    for shared in tasks:
+        cell, runs = shared[0].cell, shared[0].runs
+        if cell.job.plan.together > 1:
+            yield shared
+            continue
+        batch += shared
+        size += len(runs) * cell.job.setting.steps * cell.compiled.run.cost
         if size >= steps or len(batch) == 64:
             yield batch
             batch, size = [], 0
@@ -40,17 +50,18 @@ def running(
     executor: futures.Executor | None = None,
     threads: int | None = None,
 ) -> Iterator[Iterator[tuple[Cell, Finished]]]:
-    """Start compiling, and give each cell's runs once they are all done, in order."""
+    """Start compiling, and give each cell's runs once they are all done."""
     meter = Meter(len(runs) * sum(cell.job.setting.steps for cell in cells), progress)
     workers = Remote(executor, meter) if executor else Threads(threads, meter)
     with contextlib.closing(meter):
         try:
-            workers.prepare(
-                cell for cell in cells if not (store and store.has_finished(cell, runs))
-            )
-            tasks = sum(math.ceil(len(runs) / cell.job.plan.task_size) for cell in cells)
-            by_block = not store and tasks < workers.enough_tasks
-            parts = _in_order(cells, runs, workers, store, by_block)
+            kept = [cell for cell in cells if store and store.has_finished(cell, runs)]
+            to_do = list(sharing.groups(itertools.filterfalse(set(kept).__contains__, cells)))
+            workers.prepare(to_do)
+            plans = [cell.job.plan for cell in cells]
+            tasks = sum(math.ceil(len(runs) / plan.task_size) for plan in plans)
+            by_block = not store and tasks < workers.enough_tasks and plans[0].frame.on_cpu
+            parts = _in_order([[cell] for cell in kept] + to_do, runs, workers, store, by_block)
             yield _merged(_as_tasks(parts, runs) if by_block else parts, runs, store)
         finally:
             for ended in workers.stop(_LAST_WAIT if store else 0):
@@ -84,9 +95,10 @@ def _as_tasks(blocks: Iterator[tuple[Cell, Any]], runs: range) -> Iterator[tuple
 def _merged(
     parts: Iterator[tuple[Cell, Tally | Finished]], runs: range, store: Store | None
 ) -> Iterator[tuple[Cell, Finished]]:
-    merger = Merger(len(runs))
+    mergers: dict[Cell, Merger] = {}
     for cell, part in parts:
         if isinstance(part, Tally):
+            merger = mergers.setdefault(cell, Merger(len(runs)))
             ends = merger.runs + part.runs == len(runs)
             is_ragged = merger.runs and part.runs < cell.job.plan.task_size
             of_whole = [merger.tally.sums.copy()] if store and is_ragged else []
@@ -94,33 +106,34 @@ def _merged(
             if not ends:
                 continue
             part = Finished.of(merger.tally, cell.spread, np.array(cell.job.levels))
-            merger = Merger(len(runs))
+            del mergers[cell]
             if store:
                 store.save_finished(cell, part, of_whole)
         yield cell, part
 
 
 def _in_order(
-    cells: Sequence[Cell], runs: range, workers: Workers, store: Store | None, by_block: bool
+    groups: list[list[Cell]], runs: range, workers: Workers, store: Store | None, by_block: bool
 ) -> Iterator[tuple[Cell, Tally | Finished]]:
-    """Every task's tally, by cell and then by run. Only a few wait in memory at a time."""
+    """Every task's tally, each cell's by run. Only a few wait in memory at a time."""
     meter, queue = workers.meter, collections.deque[list[Task]]()
 
-    def tasks() -> Iterator[Task]:
-        for cell in cells:
-            done = 0
-            if store and (kept := store.load_start(cell, runs)):
-                done = (kept.tally if isinstance(kept, Finished) else kept).runs
-                meter.add(done * cell.job.setting.steps)
-                yield Task(cell, runs[:done], True, kept)
-            for part in cell.job.plan.tasks(
-                runs[done:], by_block and not cell.compiled.run.remains
-            ):
-                task = Task(
-                    cell, part, store is not None, store.load(cell, part) if store else None
-                )
-                meter.add(task.steps_done)
-                yield task
+    def tasks_of(cell: Cell) -> Iterator[Task]:
+        done = 0
+        if store and (kept := store.load_start(cell, runs)):
+            done = (kept.tally if isinstance(kept, Finished) else kept).runs
+            meter.add(done * cell.job.setting.steps)
+            yield Task(cell, runs[:done], True, kept)
+        for part in cell.job.plan.tasks(runs[done:], by_block and not cell.compiled.run.remains):
+            task = Task(cell, part, store is not None, store.load(cell, part) if store else None)
+            meter.add(task.steps_done)
+            yield task
+
+    def tasks() -> Iterator[list[Task]]:
+        first_run = operator.attrgetter("runs.start")
+        for group in groups:
+            merged = heapq.merge(*map(tasks_of, group), key=first_run)
+            yield from (list(shared) for _, shared in itertools.groupby(merged, first_run))
 
     def submit(batch: list[Task]) -> None:
         if left := [task for task in batch if not task.has_ended]:

@@ -11,6 +11,7 @@ from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.compiling import Executable
 from jaxbandit.execution.machine import cores, local_devices
 from jaxbandit.execution.progress_bar import Meter
+from jaxbandit.execution.sharing import frame_of
 from jaxbandit.execution.task import Control, Paused, compute
 from jaxbandit.loop.plan import TASK_STEPS
 from jaxbandit.loop.tally import Finished, Tally
@@ -51,8 +52,8 @@ class Workers(abc.ABC):
         self.meter = meter
         self.pending: dict[futures.Future[Any], list[Task]] = {}
 
-    def prepare(self, cells: Iterable[Cell]) -> None:  # noqa: B027
-        """Start on what these cells will need."""
+    def prepare(self, groups: Iterable[list[Cell]]) -> None:  # noqa: B027
+        """Start on what these groups of cells will need."""
 
     @abc.abstractmethod
     def submit(self, batch: list[Task]) -> None: ...
@@ -89,28 +90,26 @@ class Threads(Workers):
         self.batch_steps, self.window, self.enough_tasks = TASK_STEPS, 4 * count, count - 1
         self.cancelled, self.submitted = threading.Event(), 0
 
-    def prepare(self, cells: Iterable[Cell]) -> None:
+    def prepare(self, groups: Iterable[list[Cell]]) -> None:
         free_cores = threading.Semaphore(cores())
 
         def compile_in_turn(executable: Executable) -> None:
             with free_cores:
                 executable.compile()
 
-        for cell in {
-            (cell.compiled.run.form, cell.job.plan.frame): cell for cell in cells
-        }.values():
-            executable = cell.executable(self.devices[0])
-            if executable.advance is None:  # it compiles while the next is lowered
+        started = set()
+        for compiled, frame in dict.fromkeys((x[0].compiled, frame_of(x)) for x in groups):
+            executable, _ = compiled.on(frame, self.devices[0])
+            if not (executable.advance or executable in started):  # while the next is lowered
+                started.add(executable)
                 self.pool.submit(compile_in_turn, executable)
 
     def submit(self, batch: list[Task]) -> None:
         device = self.devices[self.submitted % len(self.devices)]
         self.submitted += 1
         control = Control(self.meter.add, self.cancelled, batch[0].stored)
-        future = self.pool.submit(
-            lambda: [compute(task.cell, task.runs, task.paused, device, control) for task in batch]
-        )
-        self.pending[future] = batch
+        work = [(task.cell, task.runs, task.paused) for task in batch]
+        self.pending[self.pool.submit(compute, work, device, control)] = batch
 
     def stop(self, seconds: float) -> list[Ended]:
         self.cancelled.set()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxbandit.vectorize.program import Program, Var
 
@@ -102,3 +103,17 @@ def nan_witnesses(step: Program, leaf: int, leaves: int) -> list[Var]:
     ):
         return [op.inputs[2] for op in chain]
     return [new]
+
+
+def fault_in(totals: dict[str, np.ndarray], state_names: list[str], arms: int) -> str:
+    """What went wrong, from the totals of a faulty run."""
+    if totals["_bad_leaf"] > len(state_names):
+        return "the context is NaN or infinite."
+    if arm := int(totals["_bad_arm"]):
+        hint = " random_argmax and categorical give -1 for a NaN score." if arm == -1 else ""
+        return f"select chose arm {arm}, but the arms are 0 to {arms - 1}.{hint}"
+    if not np.isfinite(totals["run_regret"]):
+        return "the environment's means are NaN or infinite."
+    if not np.isfinite(totals["run_reward"]):
+        return f"the reward is {'NaN' if np.isnan(totals['run_reward']) else 'infinite'}."
+    return f"NaN in the agent's state{state_names[int(totals['_bad_leaf']) - 1]}."

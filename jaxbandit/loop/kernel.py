@@ -12,14 +12,14 @@ from jaxbandit.loop.plan import LONGEST_CHUNK, Frame
 from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize import batching, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value
-from jaxbandit.vectorize.program import Program
+from jaxbandit.vectorize.program import Program, abstract
 from jaxbandit.vectorize.xla import as_one_function, is_one_function
 
 
 class Stage(NamedTuple):
     """Steps that each block takes in turn: all of them, unless runs can stop."""
 
-    runs: Any  # how many take part
+    runs: Any  # how many of each member's take part
     since: Any  # the step before its first
     slot: Any  # its first record
     end: Any
@@ -39,7 +39,7 @@ class Order(NamedTuple):
         return cls(
             philox.halves(np.uint64(seed)),
             np.int32(first_run),
-            Stage._make(map(np.int32, stage)),
+            Stage._make(np.asarray(x, np.int32) for x in stage),
             np.int32(chunks),
             np.int32(until),
         )
@@ -50,7 +50,7 @@ class LoopState(NamedTuple):
     t: Any  # its last step
     slot: Any  # its next record
     carry: list[Any]  # of the current block; if runs can stop, of each block along a first axis
-    sums: Any  # (records, 3, curves): a shift, and the sums of x - shift and of its square
+    sums: Any  # (members, records, 3, curves): a shift, and the sums of x - shift and of its square
     totals: Any  # (blocks, totals, lanes)
     snapshots: Any  # (blocks, records, snapshots, lanes)
     runs: Any = None  # if runs can stop, (blocks, lanes): which run each lane holds
@@ -68,7 +68,7 @@ def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
     zero = np.int32(0)
     records = frame.records + LONGEST_CHUNK  # a last chunk may hang over the end
     carry = [
-        np.zeros((*var.shape, frame.width) if kind is VARIES else var.shape, var.dtype)
+        np.zeros((*var.shape, frame.lanes) if kind is VARIES else var.shape, var.dtype)
         for var, kind in zip(run.start.outputs, kinds, strict=True)
     ]
     loop = LoopState(
@@ -76,16 +76,16 @@ def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
         zero,
         zero,
         carry,
-        np.zeros((records, 3, run.curves.size)),
-        np.zeros((frame.blocks, run.totals.size, frame.width)),
-        np.zeros((frame.blocks, records, run.snapshots.size, frame.width)),
+        np.zeros((frame.members, records, 3, run.curves.size)),
+        np.zeros((frame.blocks, run.totals.size, frame.lanes)),
+        np.zeros((frame.blocks, records, run.snapshots.size, frame.lanes)),
     )
     if not run.remains:
         return loop
     return loop._replace(
         carry=[np.zeros((frame.blocks, *x.shape), x.dtype) for x in carry],
-        runs=np.zeros((frame.blocks, frame.width), np.uint32),
-        remains=np.zeros((frame.blocks, sum(x.size for x in run.remains.outputs), frame.width)),
+        runs=np.zeros((frame.blocks, frame.lanes), np.uint32),
+        remains=np.zeros((frame.blocks, sum(x.size for x in run.remains.outputs), frame.lanes)),
     )
 
 
@@ -101,7 +101,10 @@ class Kernel:
         self.run, self.frame, self.hinted = run, frame, hinted and frame.on_cpu and frame.rewrite
         self.chunk = make_chunk(run, frame)
         self.evaluate = batching.evaluate if frame.rewrite else batching.evaluate_plainly
-        constants = [SAME] * (len(run.start.inputs) - 1) + [PATH]
+        self.given = [
+            VARIES if i in frame.varied else SAME for i in range(len(run.start.inputs) - 1)
+        ]
+        constants = [*self.given, PATH]
         self.kinds = [VARIES] * len(run.start.outputs)
         if frame.rewrite:
             counts_and_rows = [SAME] * 3 + [VARIES] * len(self.chunk.rows)
@@ -114,6 +117,19 @@ class Kernel:
 
             self.kinds = variation.settle(variation.infer(run.start, constants), after_chunk)
 
+    def arguments(self) -> tuple[Any, ...]:
+        """Some that have the right shapes for `advance`."""
+        frame, numbers = self.frame, abstract(self.run.start.inputs[:-1])
+        for i in frame.varied:
+            numbers[i] = numbers[i].update(shape=(*numbers[i].shape, frame.members))
+        order = Order.of(0, 0, Stage([0] * frame.members, 0, 0, 0), 0, 0)
+        return (
+            numbers,
+            padded_records(np.zeros(0), frame),
+            order,
+            blank(self.run, frame, self.kinds),
+        )
+
     def advance(self, *args: Any) -> tuple[LoopState, Any]:
         if self.hinted and not is_one_function(self.chunk.program):
             return as_one_function(self._advance, *args)
@@ -122,9 +138,14 @@ class Kernel:
     def _advance(
         self, numbers: list[Array], record_at: Array, order: Order, loop: LoopState
     ) -> LoopState:
+        numbers = [
+            jnp.repeat(x, self.frame.width, -1) if kind is VARIES else x
+            for x, kind in zip(numbers, self.given, strict=True)
+        ]
+
         def unfinished(state: tuple[Array, LoopState]) -> Array:
             budget, now = state
-            has_runs = now.block * self.frame.width < order.stage.runs
+            has_runs = now.block * self.frame.width < order.stage.runs.max()
             return (budget > 0) & has_runs & (now.t < order.until)
 
         def one_block(state: tuple[Array, LoopState]) -> tuple[Array, LoopState]:
@@ -146,13 +167,13 @@ class Kernel:
         chosen, before = None, loop.carry
         if run.remains:
             chosen, *before = (x[index] for x in (loop.runs, *loop.carry))
-        block = Block(frame.width, order.seed, first_run, frame.on_cpu, chosen)
+        block = Block(frame.lanes, order.seed, first_run, frame.on_cpu, chosen, frame.members)
         runs = jnp.clip(stage.runs - index * frame.width, 0, frame.width)
-        padding = places(run, frame).astype(np.int32) >= runs
+        padding = places(run, frame).astype(np.int32)[None] >= runs[:, None]
         real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
 
         def call(program: Program, given: list[Value], carry: list[Array]) -> list[Value]:
-            args = [*map(Value, numbers), Value(jnp.uint64(0), PATH)]
+            args = [*map(Value, numbers, self.given), Value(jnp.uint64(0), PATH)]
             args += [Value(value.array, value.kind) for value in given]
             return self.evaluate(block, program, [*args, *map(Value, carry, self.kinds)])
 
@@ -173,14 +194,14 @@ class Kernel:
             curves, kept = rows[: len(run.curves)], rows[len(run.curves) :]
             sums = summing.add_rows(block, sums, curves, slot, filled, real, runs, index == 0)
             if kept:
-                packed = summing.packed(kept, (length,), frame.width)[None]
+                packed = summing.packed(kept, (length,), frame.lanes)[None]
                 snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))
             now = LoopState(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
             return budget - 1, now, rows
 
         carry = lax.cond(loop.t == 0, start, lambda: before)
         steady = call(self.chunk.prelude, [], carry)
-        scratch = [jnp.zeros((*x.shape, frame.width), x.dtype) for x in self.chunk.rows]
+        scratch = [jnp.zeros((*x.shape, frame.lanes), x.dtype) for x in self.chunk.rows]
         budget, now, _ = lax.while_loop(
             lambda state: (state[0] > 0) & (state[1].t < order.until),
             one_chunk,
@@ -188,7 +209,7 @@ class Kernel:
         )
 
         def stored(table: Array, values: list[Value]) -> Array:
-            packed = summing.packed(list(map(block.lanes, values)), (), frame.width)
+            packed = summing.packed(list(map(block.lanes, values)), (), frame.lanes)
             return lax.dynamic_update_index_in_dim(table, packed, index, 0)
 
         now = now._replace(totals=stored(now.totals, call(run.finish, [], now.carry)))

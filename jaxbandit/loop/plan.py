@@ -1,6 +1,7 @@
 """How runs are cut into blocks and tasks.
 
-A plan never depends on the cores, the workers or the other agents, so neither do the results.
+On a CPU a plan never depends on the cores, the workers or the other agents, so neither do the
+results.
 """
 
 import math
@@ -10,31 +11,44 @@ from typing import NamedTuple
 from jaxbandit.loop.traced_run import TracedRun
 
 TASK_STEPS = 2**20  # run-steps: a few milliseconds, against a fraction of one to dispatch
-_BLOCK_BYTES = {True: 2**27, False: 2**32}  # of carry and snapshots, on a CPU and elsewhere
-_CACHED_BYTES = 2**18  # of a block's matrices, so that they and their copies stay in the cache
-_CHUNK_BYTES = {True: 2**17, False: 2**30}  # of draws and rows
 LONGEST_CHUNK = 50
-_USUAL_RECORDS = 10_000
+_BLOCK_BYTES = 2**27  # of carry and snapshots, on a CPU
+_CACHED_BYTES = 2**18  # of a block's matrices, so that they and their copies stay in the cache
+
+
+class Cards(NamedTuple):
+    """The local accelerators."""
+
+    number: int
+    free_bytes: int  # on the fullest
 
 
 class Frame(NamedTuple):
     """All of a plan that the machine code depends on. The horizon does not enter."""
 
-    width: int  # runs in a block, which advance together
+    width: int  # runs of one cell in a block, which advance together
     blocks: int  # there is room for so many
     records: int  # and for so many of these
+    chunk_bytes: int  # of draws and rows
     on_cpu: bool
     rewrite: bool  # False for plain jax.vmap
+    members: int = 1  # cells that share each block, side by side
+    varied: tuple[int, ...] = ()  # which of the numbers differ between them
+
+    @property
+    def lanes(self) -> int:
+        return self.members * self.width
 
     def chunk(self, bytes_per_step: int) -> int:
         """How many steps' draws are made at once: a number that divides a round horizon."""
-        fits = _CHUNK_BYTES[self.on_cpu] // (max(bytes_per_step, 1) * self.width)
+        fits = self.chunk_bytes // (max(bytes_per_step, 1) * self.lanes)
         return next(n for n in (LONGEST_CHUNK, 25, 20, 10, 5, 4, 2, 1) if n <= max(fits, 1))
 
 
 class Plan(NamedTuple):
     frame: Frame
     task_size: int  # runs
+    together: int = 1  # the most cells that may share a block
 
     def tasks(self, runs: range, by_block: bool = False) -> Iterator[range]:
         size = self.frame.width if by_block else self.task_size
@@ -46,52 +60,67 @@ def _power_below(count: float) -> int:
     return 2 ** (max(int(count), 1).bit_length() - 1)
 
 
-def _cpu_width(arms: int, runs: int) -> int:
-    """Blocks that stay in the cache, and narrower ones where there are few runs to share out."""
-    width = next(
-        w for w, most in ((8, 16), (16, 32), (32, 128), (64, 512), (128, runs)) if runs <= most
-    )
-    return min(width, 32) if arms > 64 else width
+def power_above(count: float) -> int:
+    return 2 ** (max(math.ceil(count), 1) - 1).bit_length()
 
 
-def _accelerator_width(arms: int, runs: int) -> int:
-    """All runs at once, up to a state that fits a large GPU's L2 cache."""
-    most = max(2 ** (22 - (arms - 1).bit_length()), 256)
-    return min(max(4 ** math.ceil(math.log(runs, 4)), 256), most)
-
-
-def _pooled_blocks(runs: int, width: int, run_bytes: int, on_cpu: bool) -> int:
-    """Enough runs that the slowest few are a small part of the work, whatever the horizon."""
-    wanted = min(max(runs // 4, 512), runs, 4096, _BLOCK_BYTES[on_cpu] // 8 // run_bytes)
-    return 2 ** (math.ceil(max(wanted, 1) / width) - 1).bit_length()
-
-
-def _room_for(records: int, run: TracedRun) -> int:
-    """For any usual horizon, unless a record is large. Then it grows in steps of four."""
-    usual = 16 if run.snapshots else min(2**21 // (24 * run.curves.size), _USUAL_RECORDS)
+def _room_for(records: int, run: TracedRun, usual: int) -> int:
+    """For any `usual` number, unless a record is large. Then it grows in steps of four."""
+    usual = 16 if run.snapshots else min(2**21 // (24 * run.curves.size), usual)
     if records <= usual or records > 4**7:
         return max(records, usual)
     return 4 ** math.ceil((records - 1).bit_length() / 2)
 
 
-def make_plan(
-    run: TracedRun, arms: int, runs: int, records: int, on_cpu: bool, rewrite: bool
-) -> Plan:
-    width = _cpu_width(arms, runs) if on_cpu else _accelerator_width(arms, runs)
-    if on_cpu and run.remains:  # the last runs to stop each keep a whole block going
+def _cpu_width(arms: int, runs: int) -> int:
+    """Blocks that stay in the cache, and narrower ones where there are few runs to share out."""
+    widths = {16: 8, 32: 16, 128: 32, 512: 64}
+    width = next((width for most, width in widths.items() if runs <= most), 128)
+    return min(width, 32) if arms > 64 else width
+
+
+def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool) -> Plan:
+    width = _cpu_width(arms, runs)
+    if run.remains:  # the last runs to stop each keep a whole block going
         width = min(width, 32)
-    while on_cpu and width > 16 and width * run.matrix_bytes > _CACHED_BYTES:
+    while width > 16 and width * run.matrix_bytes > _CACHED_BYTES:
         width //= 2
-    room = _room_for(records, run)
-    kept_bytes = 8 * (run.totals.size + room * run.snapshots.size)
+    room = _room_for(records, run, 10_000)
+    kept_bytes = run.kept_bytes(room)
     run_bytes = run.carry_bytes + kept_bytes
-    while width > 4 and width * run_bytes > _BLOCK_BYTES[on_cpu]:
-        width //= 2
-    if run.remains:
-        used = blocks = _pooled_blocks(runs, width, run_bytes, on_cpu)
+    width = min(width, max(_power_below(_BLOCK_BYTES // run_bytes), 4))
+    if run.remains:  # enough runs that the slowest few are a small part of the work
+        wanted = min(max(runs // 4, 512), runs, 4096, _BLOCK_BYTES // 8 // run_bytes)
+        used = blocks = power_above(wanted / width)
     else:
         blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)
         work = width * max(run.setting.steps * run.cost, run_bytes // 8)
         used = min(_power_below(TASK_STEPS // work), blocks)
-    rewrite = rewrite and not any(p.has_mutable_arrays for p in run.programs)
-    return Plan(Frame(width, blocks, room, on_cpu, rewrite), used * width)
+    return Plan(Frame(width, blocks, room, 2**17, True, rewrite), used * width)
+
+
+def _accelerator_plan(
+    run: TracedRun, arms: int, runs: int, records: int, rewrite: bool, cards: Cards
+) -> Plan:
+    """A task is one block, of as many lanes as a large L2 cache and the free memory allow."""
+    # A card works on two blocks at once. Each gets a share for its states, and one for a chunk's
+    # draws and rows, which are held twice. That leaves a quarter for what XLA adds.
+    share = _power_below(cards.free_bytes // 8)
+    room = _room_for(records, run, 1024)
+    # The states are held blank, before a call, within it and after it.
+    lane_bytes = 4 * (run.carry_bytes + run.kept_bytes(room)) + run.working_bytes
+    lanes = max(min(_power_below(share // lane_bytes), max(2**22 // power_above(arms), 256)), 4)
+    width = min(max(power_above(runs / cards.number), 32), lanes)
+    if width > 32 and math.ceil(runs / width) < cards.number:
+        width //= 2
+    together = min(lanes // width, _power_below(share // (4 * 24 * room * run.curves.size)))
+    return Plan(Frame(width, 1, room, min(share, 2**30), False, rewrite), width, together)
+
+
+def make_plan(
+    run: TracedRun, arms: int, runs: int, records: int, rewrite: bool, cards: Cards | None
+) -> Plan:
+    rewrite = rewrite and not any(program.has_mutable_arrays for program in run.programs)
+    if cards is None:
+        return _cpu_plan(run, arms, runs, records, rewrite)
+    return _accelerator_plan(run, arms, runs, records, rewrite, cards)

@@ -39,24 +39,25 @@ def add_rows(
     runs: Array,
     first: Array,
 ) -> Array:
-    """Add the `filled` first rows of each curve at `slot`, for the `runs` whose bits are `real`.
+    """Add the `filled` first rows of each curve at `slot`, for each member's `real` lanes.
 
     A block is shifted by its first run, to keep the squares small. It joins the task's `first`
     block exactly as it would on the host, so a task's blocks can also be shared out.
     """
-    rows, corner = len(curves[0]), (slot, np.int32(0), np.int32(0))
+    rows, zero = len(curves[0]), np.int32(0)
+    corner, runs = (zero, slot, zero, zero), runs.astype(np.float64)[:, None, None]
 
     def add(_: Any, sums: Array) -> Array:
         columns = []
         for curve in curves:
-            x = curve.reshape(rows, -1, block.width).astype(np.float64)
+            x = curve.reshape(rows, -1, *real.shape).astype(np.float64)
             deviation = from_bits(as_bits(x - x[..., :1]) & real[None, None], np.float64)
             columns.append(jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1))
-        own = block.stored(jnp.concatenate(columns, -1))
+        own = block.stored(jnp.moveaxis(jnp.concatenate(columns, 2), -1, 0))
         old = lax.dynamic_slice(sums, corner, own.shape)
-        joined = joined_sums(old, own, runs.astype(np.float64), jnp, block.unfused)
-        row = lax.broadcasted_iota(np.int32, old.shape, 0)
-        new = jnp.where(row < filled, jnp.where(first, own, joined), old)
+        joined = joined_sums(old, own, runs, jnp, block.unfused)
+        counts = (lax.broadcasted_iota(np.int32, old.shape, 1) < filled) & (runs[..., None] > 0)
+        new = jnp.where(counts, jnp.where(first, own, joined), old)
         return lax.dynamic_update_slice(sums, block.stored(new), corner)
 
     if not block.on_cpu:

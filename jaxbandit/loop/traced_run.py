@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import heapq
 from typing import NamedTuple
 
 import numpy as np
@@ -70,3 +71,12 @@ class TracedRun:
     @functools.cached_property
     def carry_bytes(self) -> int:
         return sum(var.size * var.dtype.itemsize for var in self.start.outputs)
+
+    @functools.cached_property
+    def working_bytes(self) -> int:
+        """Roughly what a step needs beside its carry: its few largest values."""
+        made = (var for op in self.step.walk() for var in op.outputs)
+        return 8 * sum(heapq.nlargest(4, (var.size for var in made)))
+
+    def kept_bytes(self, records: int) -> int:
+        return 8 * (self.totals.size + records * self.snapshots.size)

@@ -55,24 +55,27 @@ def has_bits(dtype: Any) -> bool:
 
 @dataclasses.dataclass(eq=False)
 class Block:
-    """`width` runs of one seed: consecutive ones from `first_run`, or any `chosen` ones."""
+    """`width` lanes of one seed: `copies` of the runs from `first_run` on, or `chosen` runs."""
 
     width: int
     seed: philox.Seed
     first_run: Array
     on_cpu: bool
     chosen: Array | None = None
+    copies: int = 1
     last_access: Sequence[Array] = ()  # to a large array in the present program, if any
 
     @property
     def runs(self) -> Array:
-        return (
-            self.first_run + philox.lane_order(self.width) if self.chosen is None else self.chosen
-        )
+        if self.chosen is not None:
+            return self.chosen
+        return self.first_run + np.tile(philox.lane_order(self.width // self.copies), self.copies)
 
     def random_bits(self, path: Array, width: int, shape: tuple[int, ...]) -> Array:
         if self.chosen is None:
-            return philox.block_bits(self.seed, path, self.first_run, self.width, width, shape)
+            runs = self.width // self.copies
+            bits = philox.block_bits(self.seed, path, self.first_run, runs, width, shape)
+            return bits if self.copies == 1 else jnp.tile(bits, self.copies)
         return philox.chosen_bits(self.seed, path, self.chosen, width, shape)
 
     def lanes(self, value: Value) -> Array:

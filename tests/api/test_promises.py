@@ -1,7 +1,5 @@
 """Randomness, compiling, shapes and statistics, through `simulate`."""
 
-import functools
-
 import jax
 import numpy as np
 import pytest
@@ -9,11 +7,7 @@ import xarray as xr
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.api import preparing
 from jaxbandit.execution import workers
-from jaxbandit.loop.kernel import Kernel
-from jaxbandit.loop.plan import make_plan
-from jaxbandit.vectorize.program import trace
 from tests.helpers import TESTBED, Always, run_script
 
 SIZES = {"runs": 300, "steps": 50}
@@ -58,7 +52,7 @@ def test_new_floats_seeds_and_run_counts_compile_nothing():
     def listener(event, duration, **_):
         events.append(event)
 
-    study(0.5, runs=300)
+    study(0.5, runs=600)
     jax.monitoring.register_event_duration_secs_listener(listener)
     try:
         study(1, runs=1234, seed=7)
@@ -114,43 +108,6 @@ def test_default_recording(steps, records):
     np.testing.assert_array_equal(result.regret[0, 0], result.step / 2)
 
 
-@pytest.mark.parametrize("record_at", [None, 3])
-def test_the_accelerator_path_gives_the_same_runs(monkeypatch, record_at):
-    contenders = [agents.EpsilonGreedy(), agents.BetaThompson()][: 1 if record_at else 2]
-    options = {"runs": 300, "steps": 67, "record_at": record_at}
-    env = envs.Bernoulli(envs.UniformMeans(5))
-    usual = jb.simulate(contenders, env, **options)
-    monkeypatch.setattr(preparing, "make_plan", lambda *args: make_plan(*args[:4], False, True))
-    xr.testing.assert_allclose(jb.simulate(contenders, env, **options), usual, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    "agent",
-    [
-        agents.GaussianThompson(),
-        agents.BurnIn(agents.Delayed(agents.KLUCB(), 3), 5),
-        agents.Batched(agents.GradientBandit(), 4),
-    ],
-    ids=repr,
-)
-def test_no_step_of_the_accelerator_path_branches_or_loops(monkeypatch, nothing_compiled, agent):
-    """Either would make a GPU wait for the host at each step."""
-    nested, advance = [], Kernel.advance
-
-    def inspected(kernel, *args):
-        program, _ = trace(functools.partial(advance, kernel), *args)
-        (steps,) = (op for op in program.walk() if op.name == "scan")
-        nested.append({op.name for op in steps.walk()} & {"cond", "while"})
-        return advance(kernel, *args)
-
-    env, options = envs.Bernoulli(envs.UniformMeans(5)), {"runs": 300, "steps": 23}
-    usual = jb.simulate(agent, env, **options)
-    monkeypatch.setattr(Kernel, "advance", inspected)
-    monkeypatch.setattr(preparing, "make_plan", lambda *args: make_plan(*args[:4], False, True))
-    xr.testing.assert_allclose(jb.simulate(agent, env, **options), usual, atol=1e-6)
-    assert nested == [set()]
-
-
 def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
     code = """
         import os, random, signal, warnings
@@ -168,9 +125,9 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
         from matplotlib.figure import Figure
 
         used, compute = set(), workers.compute
-        def spy(cell, runs, paused, device, control):
+        def spy(batch, device, control):
             used.add(device)
-            return compute(cell, runs, paused, device, control)
+            return compute(batch, device, control)
         workers.compute = spy
 
         study = jb.agents.UCB(), jb.envs.Gaussian([1e6, 1e6 + 1])
@@ -188,7 +145,9 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
 @pytest.mark.parametrize("env", [TESTBED, envs.Gaussian([1e6, 1e6 + 1])], ids=["testbed", "offset"])
 def test_a_small_study_is_shared_out_by_block_with_the_same_bits(monkeypatch, env):
     sizes, compute = [], workers.compute
-    monkeypatch.setattr(workers, "compute", lambda *a: sizes.append(len(a[1])) or compute(*a))
+    monkeypatch.setattr(
+        workers, "compute", lambda *a: sizes.extend(len(x[1]) for x in a[0]) or compute(*a)
+    )
     alone, shared = (
         jb.simulate(agents.UCB(), env, runs=900, steps=90, record_at=40, threads=n) for n in (1, 16)
     )

@@ -22,9 +22,9 @@ def computed(monkeypatch):
     """The number of runs that each task has had to compute."""
     counts, compute = [], workers.compute
 
-    def spy(cell, runs, *rest):
-        counts.append(len(runs))
-        return compute(cell, runs, *rest)
+    def spy(batch, *rest):
+        counts.extend(len(runs) for _, runs, _ in batch)
+        return compute(batch, *rest)
 
     monkeypatch.setattr(workers, "compute", spy)
     return counts
@@ -129,7 +129,9 @@ def test_a_long_task_is_kept_in_passing_and_on_ctrl_c(tmp_path, monkeypatch, rem
 
     begun, compute = [], workers.compute
     monkeypatch.setattr(Store, "save", save)
-    monkeypatch.setattr(workers, "compute", lambda *a: begun.append(a[2]) or compute(*a))
+    monkeypatch.setattr(
+        workers, "compute", lambda *a: begun.extend(x[2] for x in a[0]) or compute(*a)
+    )
     xr.testing.assert_identical(jb.simulate(*study, **sizes, store=tmp_path), expected)
     assert any(begun) and not list(tmp_path.glob("*.paused"))
 

@@ -80,11 +80,11 @@ def test_pausing_after_every_chunk_changes_nothing(monkeypatch):
         drive.control = drive.control._replace(cancelled=cancelled)
         while True:
             drive.executable.chunks = 1
-            if not isinstance(paused := go_on(drive, paused), task.Paused):
+            if not isinstance((paused := go_on(drive, paused))[0], task.Paused):
                 return paused
-            pauses.append(paused.steps)
-            drive.stage = drive.stage._replace(runs=0)  # all must come from the paused bytes
-            for array in drive.pool:
+            pauses.append(paused[0].steps)
+            drive.stage = drive.stage._replace(runs=[0])  # all must come from the paused bytes
+            for array in drive.pools[0]:
                 array[:] = np.nan
 
     monkeypatch.setattr(task._Drive, "go_on", haltingly)

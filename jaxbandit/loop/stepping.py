@@ -1,0 +1,99 @@
+"""The loop over a chunk's steps, in the CPU's form and in an accelerator's."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxbandit.vectorize import scalars
+from jaxbandit.vectorize.primitives import LOOPS
+from jaxbandit.vectorize.program import Program
+
+_MOST_APART = 3000  # operations in a round, beyond which compiling takes too long
+_LONGEST_ROUND = 5
+
+
+class Steps(NamedTuple):
+    """A chunk whose draws are made."""
+
+    program: Program  # -> carry, curves
+    arguments: Callable[[Array, Array, list[Any]], list[Any]]  # from a row, a span and the carry
+    snapshot: Callable[[Array, list[Array], list[Array]], list[Array]]  # span, curves, carry
+    t: Array  # the step before its first
+    ends: Array  # the last recorded step, and those to come
+
+
+def row(rows: Array, place: Array) -> Array:
+    return lax.dynamic_index_in_dim(rows, place.astype(np.uint32), keepdims=False)
+
+
+def _written(rows: list[Array], values: list[Array], place: Array) -> list[Array]:
+    pairs = zip(rows, values, strict=True)
+    return [lax.dynamic_update_index_in_dim(a, x, place.astype(np.uint32), 0) for a, x in pairs]
+
+
+def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]) -> Any:
+    """Each step writes the next record's row, and a recorded step moves on from it."""
+
+    def step(i: Array, state: Any) -> Any:
+        (before, rows, filled), now = state, steps.t + 1 + i
+        is_due = (row(steps.ends, filled + 1) == now).astype(np.int32)
+        span = is_due * (now - row(steps.ends, filled))
+        out = steps.program(*steps.arguments(i, span, before))
+        after, curves = out[: len(carry)], out[len(carry) :]
+
+        def keep(_: Array, rows: list[Array]) -> list[Array]:
+            return _written(rows, steps.snapshot(span, curves, after), filled)
+
+        if kept := rows[len(curves) :]:  # a branch would copy them
+            kept = lax.fori_loop(np.int32(0), is_due, keep, kept)
+        return after, _written(rows[: len(curves)], curves, filled) + kept, filled + is_due
+
+    return lax.fori_loop(np.int32(0), count, step, (carry, rows, np.int32(0)))[:2]
+
+
+def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
+    """A whole chunk. With a fixed count, the host need not read the loop's test.
+
+    Where the step is small enough to take apart, several make a round and share their kernels.
+    """
+    length, program = len(steps.ends) - 1, steps.program
+    has_snapshots = len(carry) + len(rows) > len(program.outputs)
+    due, places = steps.ends[1:] - (steps.t + 1), lax.iota(np.int32, length)
+    is_due = due[:, None] == places[None]
+    spans = jnp.where(is_due, jnp.diff(steps.ends)[:, None], 0).sum(0, np.int32)
+    has_loops = any(op.name in LOOPS for op in program.walk())
+    fits = 0 if has_loops else min(_MOST_APART // scalars.operations(program), _LONGEST_ROUND)
+    each = max((n for n in range(1, fits + 1) if length % n == 0), default=1)
+    small = [fits and scalars.is_small(x) for x in carry]
+
+    def held(values: list[Any]) -> list[Any]:
+        pairs = zip(values, small, strict=True)
+        return [list(scalars.apart(x).flat) if apart else scalars.whole(x) for x, apart in pairs]
+
+    def taken(state: list[Any]) -> list[Any]:
+        pairs = zip(state, carry, strict=True)
+        return [scalars.objects(x, to.shape) if isinstance(x, list) else x for x, to in pairs]
+
+    def one_round(state: list[Any], first: Array) -> Any:
+        now, seen = taken(state), []
+        for i in range(each):
+            if i == each // 2 > 0:  # the old state is then free to be overwritten, with no copy
+                state, seen = lax.optimization_barrier((held(now), seen))
+                now = taken(state)
+            span = row(spans, first + i)
+            args = steps.arguments(first + i, span, now)
+            out = scalars.evaluate(program, args, steps.t >> 31) if fits else program(*args)
+            now, curves = out[: len(carry)], list(map(scalars.whole, out[len(carry) :]))
+            if has_snapshots:
+                curves += steps.snapshot(span, curves, list(map(scalars.whole, now)))
+            seen += [x.astype(np.float64).ravel() for x in curves]
+        return held(now), jnp.concatenate(seen)
+
+    state, seen = lax.scan(one_round, held(carry), places[::each])
+    picked = seen.reshape(length, -1).at[due].get(mode="clip")
+    parts = jnp.split(picked, np.cumsum([x.size // length for x in rows[:-1]]), 1)
+    rows = [x.reshape(to.shape).astype(to.dtype) for x, to in zip(parts, rows, strict=True)]
+    return list(map(scalars.whole, taken(state))), rows
