@@ -1,6 +1,7 @@
 """The `jaxbandit` command. Each subcommand imports what it needs, so that help is instant."""
 
 import importlib.metadata
+import logging
 import platform
 import sys
 from pathlib import Path
@@ -24,10 +25,23 @@ Out = Annotated[
 ]
 
 
+def _mention_unused_card() -> None:
+    from jaxbandit.execution.machine import unused_card
+
+    # JAX would say so too, but not what to do about it.
+    logging.getLogger("jax._src.xla_bridge").addFilter(
+        lambda record: "CUDA-enabled jaxlib is not installed" not in record.getMessage()
+    )
+    if card := unused_card():
+        advice = 'To use it, install the extra "cuda", and leave JAX_PLATFORMS unset.'
+        print(f"JAX runs on the CPU, though there is a GPU ({card}). {advice}", file=sys.stderr)
+
+
 def _print_versions(wanted: bool) -> None:
     if wanted:
         from jaxbandit.execution.machine import cores, local_devices
 
+        _mention_unused_card()
         packages = "jaxbandit jax jaxlib equinox optax numpy xarray".split()
         print(*(f"{name} {importlib.metadata.version(name)}" for name in packages), sep="\n")
         print(f"Python {platform.python_version()} on {platform.platform()}")
@@ -77,6 +91,7 @@ def run(
     ] = None,
 ) -> None:
     """Run a study file, and write its result, summary and plots. Run it again to resume."""
+    _mention_unused_card()
     _run_study(study, out, resume=True, **({} if seed is None else {"seed": seed}))
 
 
@@ -112,6 +127,7 @@ def reproduce(
         raise ValueError(
             f"There is no bundled study {name!r}. {suggestion(name, [*bundled, 'all'])}"
         )
+    _mention_unused_card()
     options = {} if runs is None else {"runs": runs}
     for chosen in bundled if name == "all" else [name]:
         print(f"== {chosen}")

@@ -179,3 +179,18 @@ def test_an_error_is_one_line_without_a_traceback(tmp_path):
         and done.stderr.count("\n") == 1
         and "Did you mean 'figure-2." in done.stderr
     )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a shell script stands for the driver's tool")
+@pytest.mark.parametrize(
+    "listed, notes", [("GPU 0: NVIDIA T4 (UUID: GPU-1)", 1), ("NVIDIA-SMI has failed", 0)]
+)
+def test_an_unused_card_is_mentioned_once(tmp_path, monkeypatch, capsys, listed, notes):
+    (tool := tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listed}'\n")
+    tool.chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(cli, "_run_study", lambda *args, **options: None)
+    monkeypatch.setattr(cli, "_TABLES", ())
+    with jax.default_device("cpu"):
+        cli.reproduce("all")
+    assert capsys.readouterr().err.count("on the CPU, though there is a GPU (NVIDIA T4)") == notes
