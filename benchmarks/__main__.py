@@ -39,6 +39,7 @@ SECTIONS = {
         scaling.large_studies,
         scaling.tools,
         scaling.start_up,
+        scaling.gpu_census,
     )
 }
 
@@ -94,12 +95,15 @@ def draw(tables, path):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all")
+    parser.add_argument(
+        "sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; by default all but the last"
+    )
     parser.add_argument("--out", type=Path, default=Path("results"))
     parser.add_argument("--skip-check", action="store_true", help="do not check the right answers")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"unknown sections {sorted(unknown)}; choose from {', '.join(SECTIONS)}")
+    options.skip_check |= options.sections == ["gpu_census"]  # it runs nothing
     options.out.mkdir(parents=True, exist_ok=True)
     report = {"hardware": hardware(), "checked": not options.skip_check, "tables": {}}
     text, tables = (
@@ -112,7 +116,7 @@ def main():
         if wrong := python("-m", "benchmarks.references").strip():
             sys.exit(f"Wrong answers on this device:\n{wrong}")
         print("The reference values hold.\n")
-    for name in options.sections or SECTIONS:
+    for name in options.sections or list(SECTIONS)[:-1]:
         tables[name] = SECTIONS[name]()
         text.append(markdown(SECTIONS[name].__doc__, tables[name]))
         print(text[-1], flush=True)

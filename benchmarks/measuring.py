@@ -37,6 +37,18 @@ def problem(bernoulli, arms=10):
     )
 
 
+def figure_agents():
+    """The 25 configurations of Sutton & Barto's figure 2.6."""
+    return [
+        *jb.grid(agents.EpsilonGreedy, epsilon=[2.0**i for i in range(-7, -1)]),
+        *jb.grid(agents.GradientBandit, step_size=[2.0**i for i in range(-5, 2)]),
+        *jb.grid(agents.UCB, c=[2.0**i for i in range(-4, 3)]),
+        *jb.grid(
+            agents.EpsilonGreedy, epsilon=0, step_size=0.1, initial_value=[0.25, 0.5, 1, 2, 4]
+        ),
+    ]
+
+
 def once(function, *args, **options):
     started = time.perf_counter()
     function(*args, **options)
@@ -83,10 +95,16 @@ def peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def python(*args):
+def python(*args, **variables):
     """Run a fresh interpreter in the repository, and return what it printed."""
-    root = Path(__file__).parents[1]
-    sharing = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # a GPU with this process
-    return subprocess.run(
-        [sys.executable, *args], env=sharing, cwd=root, check=True, capture_output=True, text=True
-    ).stdout
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # a GPU with this process
+    done = subprocess.run(
+        [sys.executable, *args],
+        env=os.environ | sharing | variables,
+        cwd=Path(__file__).parents[1],
+        capture_output=True,
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(f"A measurement failed:\n{done.stderr}")
+    return done.stdout

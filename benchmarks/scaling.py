@@ -1,5 +1,8 @@
 """How time and memory grow with a study's size."""
 
+import importlib.util
+import json
+import sys
 import tempfile
 from pathlib import Path
 
@@ -135,3 +138,11 @@ def start_up():
             }
         }
     )
+
+
+def gpu_census():
+    """Compiled for an H100 and counted, not timed: 10 arms, 1,000 steps, by default 2¹⁸ runs"""
+    if importlib.util.find_spec("jax_plugins") is None:
+        sys.exit('gpu_census needs a CUDA compiler: pip install ".[census]"')
+    rows = python("-m", "benchmarks.gpu_census", JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1")
+    return pd.DataFrame(json.loads(rows)).T
