@@ -22,6 +22,7 @@ from jaxbandit.loop.tracing import with_suitable_keys
 from jaxbandit.vectorize import lifting, philox, xla
 from jaxbandit.vectorize.lanes import SAME, VARIES
 from jaxbandit.vectorize.program import Program, fingerprint, trace, with_constants
+from jaxbandit.vectorize.samplers import with_own_samplers
 
 _RUNS = 8
 _MOST_ARMS = 4096
@@ -116,7 +117,8 @@ def _trace_sampler(env: Environment, wide: bool, adapters: dict[str, Any]) -> _S
     start, states = trace(lambda numbers, key: interaction(numbers).start(key)[0], numbers, key)
     step = trace(visit, numbers, key, jax.ShapeDtypeStruct((), np.int32), states)[0]
     kinds = [SAME] * len(numbers) + [VARIES, SAME] + [VARIES] * len(start.outputs)
-    each = [lifting.lifted(p, kinds[: len(p.inputs)], lifting.counts) for p in (start, step)]
+    programs = map(with_own_samplers, (start, step))
+    each = [lifting.lifted(p, kinds[: len(p.inputs)], lifting.counts) for p in programs]
     start, step = lifting.sharing_inputs(each, len(numbers))
     return _Sampler(start, step, each[0][1] + each[1][1], wide)
 

@@ -31,6 +31,7 @@ from jaxbandit.loop.traced_run import Setting, TracedRun
 from jaxbandit.vectorize import lifting, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, Kind
 from jaxbandit.vectorize.program import Program, is_key, trace
+from jaxbandit.vectorize.samplers import with_own_samplers
 
 
 class Carry(NamedTuple):
@@ -281,7 +282,8 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
         def call(numbers: list[Array], key: Array, *args: Any) -> Any:
             return pack(method(run(numbers, key), *args[:-1], unpack(args[-1])))
 
-        return trace(call, numbers, key, *args, carry)
+        program, shapes = trace(call, numbers, key, *args, carry)
+        return with_own_samplers(program), shapes
 
     starting, carry = trace(start, numbers, key)
     step, (_, curves) = traced(_Run.step, t, t)
@@ -289,7 +291,7 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
     snapshot, snapshots = traced(_Run.snapshots, t, curves)
     remains = [traced(_Run.remains, t)[0]] if parts.can_stop else []
     (starting, step, finish, snapshot, *remains), constants = _lifted(
-        starting, step, finish, snapshot, *remains
+        with_own_samplers(starting), step, finish, snapshot, *remains
     )
     leaves = jax.tree.leaves_with_path(carry.states.agent)
     return TracedRun(

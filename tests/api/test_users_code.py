@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from scipy import stats
 
 import jaxbandit as jb
 from benchmarks.textbook import TEXTBOOK_AGENTS
@@ -185,3 +186,41 @@ def test_huge_counts_mean_never():
         jax.eval_shape(lambda slow=slow: jb.rollout(slow, COINS, jax.random.key(0), 3))
     with pytest.raises(ValueError, match="longest must be from 0 to 2,000,000,000"):
         agents.UniformDelay(0, 10**12)
+
+
+class Drawing(jb.Agent):
+    """Keeps draws that JAX's gamma sampler would make: plain, in a branch, a loop and a vmap."""
+
+    def init(self, arms, horizon):
+        return jnp.zeros(7)
+
+    def select(self, key, state, t):
+        return 0
+
+    def update(self, state, pull):
+        keys, table = jax.random.split(pull.key, 5), np.float32([0.3, 40, 0])
+        weigh = jax.jit(lambda key: jax.random.gamma(key, table))
+        looped = jax.lax.fori_loop(0, 2, lambda i, x: jax.random.loggamma(keys[2], 0.01), 0.0)
+        draws = [
+            jax.random.beta(keys[0], 2.0, 0.5),
+            jax.lax.cond(pull.t % 3 == 1, weigh, lambda _: jnp.ones(3), keys[1]),
+            looped,
+            jax.vmap(jax.random.gamma, (0, None))(keys[3:], 3.0),
+        ]
+        return jnp.hstack(draws)
+
+
+class LastState(jb.Recorder):
+    def final(self, record, state):
+        return {"draws": state}
+
+
+def test_jaxs_gamma_draws_are_exact_and_the_same_with_plain_vmap():
+    study = {"envs": envs.Bernoulli([0.5] * 7), "runs": 20_000, "steps": 1, "keep": LastState()}
+    draws = jb.simulate(Drawing(), **study).draws.values[0, 0]
+    laws = [stats.beta(2, 0.5), stats.gamma(0.3), stats.gamma(40), None, stats.loggamma(0.01)]
+    for law, x in zip([*laws, stats.gamma(3), stats.gamma(3)], draws.T, strict=True):
+        assert stats.kstest(x, law.cdf).pvalue > 1e-3 if law else not x.any()
+    assert abs(np.corrcoef(draws[:, 5:].T)[0, 1]) < 0.03
+    plain = jb.simulate(Drawing(), **study, plain_vmap=True).draws.values[0, 0]
+    assert np.isclose(plain, draws, rtol=1e-3).mean() > 0.9999
