@@ -5,7 +5,7 @@ import math
 from typing import Any, ClassVar, NamedTuple, final
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit.core.agent import Pull
 from jaxbandit.core.checks import (
@@ -161,6 +161,9 @@ class WindowTest(Detector):
         return after, (seen + 1 >= self.window) & (jnp.abs(difference) > state.threshold)
 
 
+_AT_ONCE = 8  # corners
+
+
 class Hulls(NamedTuple):
     """The corners of the lower and upper convex hulls of each arm's (count, reward sum) path."""
 
@@ -209,9 +212,16 @@ class GLR(Detector):
     def growth(self, restarts: Array) -> Any:
         return jnp.sqrt(restarts.astype(float) + 1) if self.changes is None else 1.0
 
+    @property
+    def _rounds(self) -> int:
+        return math.ceil((self.corners - 1) / _AT_ONCE)
+
     def init(self, arms: int, horizon: int) -> Hulls:
         log_delta = jnp.log(horizon**-0.5 if self.delta is None else self.delta)
-        count, corners = jnp.zeros(arms, jnp.int32), jnp.zeros((arms, 2, self.corners))
+        count, corners = (
+            jnp.zeros(arms, jnp.int32),
+            jnp.zeros((arms, 2, 1 + _AT_ONCE * self._rounds)),
+        )
         sizes = jnp.ones((arms, 2), jnp.int32)
         return Hulls(count, jnp.zeros(arms), corners, corners, sizes, log_delta, jnp.zeros(()))
 
@@ -219,26 +229,38 @@ class GLR(Detector):
         arm, fresh = pull.arm, state.count[pull.arm] == 0
         n = (state.count[arm] + 1).astype(float)
         total = jnp.where(fresh, 0, state.total[arm]) + pull.reward
-        x, y = state.corner_counts[arm], state.corner_totals[arm]  # corner 0 is always (0, 0)
-        place = jnp.arange(self.corners, dtype=jnp.int32)[None]
 
-        # The new point hides every corner from the first one that no longer turns the right way.
-        turn = (x[:, 1:] - x[:, :-1]) * (total - y[:, 1:]) - (y[:, 1:] - y[:, :-1]) * (n - x[:, 1:])
-        hidden = turn * jnp.array([[1.0], [-1.0]]) <= 0
-        first_hidden = jnp.where(hidden, place[:, 1:], self.corners).min(1)
-        kept = jnp.where(fresh, 1, jnp.minimum(state.sizes[arm], first_hidden))
+        def look(first: Array, kept: Array, gain: Array) -> tuple[Array, Array]:
+            """At the corners after `first`. Corner 0 is always (0, 0)."""
+            x, y = (
+                lax.dynamic_slice_in_dim(every, first, _AT_ONCE + 1, 2)[arm]
+                for every in (state.corner_counts, state.corner_totals)
+            )
+            dx, dy, x, y = jnp.diff(x), jnp.diff(y), x[:, 1:], y[:, 1:]
+            place = first + 1 + jnp.arange(_AT_ONCE, dtype=jnp.int32)[None]
+            # The new point hides every corner from the first that no longer turns the right way.
+            hidden = (dx * (total - y) - dy * (n - x)) * jnp.array([[1.0], [-1.0]]) <= 0
+            kept = jnp.where(hidden, jnp.minimum(place, kept[:, None]), kept[:, None]).min(1)
+            before = x * divergence(self.family, y / x, total / n, self.sd)
+            after = (n - x) * divergence(self.family, (total - y) / (n - x), total / n, self.sd)
+            gains = jnp.where(place < kept[:, None], before + after, 0)
+            return kept, jnp.maximum(gain, gains.max())
 
-        split = (place > 0) & (place < kept[:, None])
-        before = x * divergence(self.family, y / x, total / n, self.sd)
-        after = (n - x) * divergence(self.family, (total - y) / (n - x), total / n, self.sd)
-        gain = jnp.where(split, before + after, 0).max()
+        def some_corners(found: tuple[Array, Array], first: Array) -> Any:
+            has_more = found[0].max() > first + 1  # most of the room is empty, and is skipped
+            return lax.cond(has_more, lambda: look(first, *found), lambda: found), None
 
-        new = place == kept[:, None]
+        start = jnp.where(fresh, 1, state.sizes[arm]), jnp.zeros_like(n)
+        firsts = _AT_ONCE * jnp.arange(self._rounds, dtype=jnp.int32)
+        (kept, gain), _ = lax.scan(some_corners, start, firsts)
         hulls = state._replace(
             count=state.count.at[arm].add(1),
             total=state.total.at[arm].set(total),
-            corner_counts=state.corner_counts.at[arm].set(jnp.where(new, n, x)),
-            corner_totals=state.corner_totals.at[arm].set(jnp.where(new, total, y)),
+            corner_counts=state.corner_counts.at[arm, 0, kept[0]].set(n).at[arm, 1, kept[1]].set(n),
+            corner_totals=state.corner_totals.at[arm, 0, kept[0]]
+            .set(total)
+            .at[arm, 1, kept[1]]
+            .set(total),
             sizes=state.sizes.at[arm].set(kept + 1),
             too_many_corners=state.too_many_corners
             + jnp.where(kept.max() < self.corners, 0, jnp.nan),
