@@ -1,5 +1,7 @@
 """Exact Poisson draws."""
 
+import itertools
+import math
 from typing import Any
 
 import jax
@@ -7,24 +9,20 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit.sampling.scalar import uniform
-from jaxbandit.sampling.special import LOG_ROOT_TAU, log_remainder, stirling_error
+from jaxbandit.sampling.special import LOG_ROOT_TAU, log_of_positive, log_remainder, stirling_error
 
 
 def _by_inversion(key: Array, mean: Array) -> Array:
-    """Walk up the distribution. One uniform draw, so different arms share their noise."""
-
-    def next_count(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        count, chance, left = carry
-        chance = chance * mean / (count + 1)
-        return count + 1, chance, left - chance
-
-    def goes_on(carry: tuple[Array, Array, Array]) -> Array:
-        # Rounding may leave more than the whole tail can take.
-        return (carry[2] > 0) & (carry[1] > jnp.finfo(mean.dtype).eps / 8)
-
-    none = jnp.exp(-mean)
-    start = jnp.zeros_like(mean), none, -jnp.expm1(-mean) - uniform(key)
-    return lax.while_loop(goes_on, next_count, start)[0]
+    """Walk up the distribution, for a mean below 10. One draw, so different arms share it."""
+    least = jnp.finfo(mean.dtype).eps / 8  # rounding may leave more than the whole tail can take
+    count, chance, left = jnp.zeros_like(mean), jnp.exp(-mean), -jnp.expm1(-mean) - uniform(key)
+    for k in itertools.count(1):
+        count = jnp.where((left > 0) & (chance > least), k, count)
+        if math.exp(-10) * 10**k / math.factorial(k) <= least:
+            break
+        chance = chance * (mean * (1 / k))
+        left = left - chance
+    return count
 
 
 def _by_rejection(key: Array, mean: Array) -> Array:
@@ -38,10 +36,12 @@ def _by_rejection(key: Array, mean: Array) -> Array:
         count = jnp.floor((2 * a / edge + b) * (u - 0.5) + mean + 0.43)
         k = jnp.maximum(count, 1)
         log_chance = (
-            -k * log_remainder(mean / k) - jnp.log(k) / 2 - LOG_ROOT_TAU - stirling_error(k)
+            -k * log_remainder(mean / k) - log_of_positive(k) / 2 - LOG_ROOT_TAU - stirling_error(k)
         )
         log_chance = jnp.where(count == 0, -mean, log_chance)
-        accepted = (edge > 0) & (jnp.log(v * inverse_alpha / (a / edge**2 + b)) <= log_chance)
+        accepted = (edge > 0) & (
+            log_of_positive(v * inverse_alpha / (a / edge**2 + b)) <= log_chance
+        )
         return jnp.where(accepted, count, -1), carry[1] + 1
 
     start = jnp.where(jnp.isfinite(mean), -1, mean), 0

@@ -41,8 +41,8 @@ def log_of_positive(x: Array) -> Array:
 
 
 @jax.custom_jvp
-def _exp_of_negative(x: Array) -> Array:
-    """exp(x) to rounding for x <= 0, at half the cost in float32."""
+def cheap_exp(x: Array) -> Array:
+    """exp(x) to rounding for x <= 88, at half the cost in float32."""
     if x.dtype != jnp.float32:
         return jnp.exp(x)
     power = lax.round(x * math.log2(math.e), lax.RoundingMethod.TO_NEAREST_EVEN)
@@ -52,25 +52,29 @@ def _exp_of_negative(x: Array) -> Array:
     return jnp.where(x < -87, 0, series * lax.bitcast_convert_type(scale, jnp.float32))
 
 
-_exp_of_negative.defjvps(lambda tangent, value, _: tangent * value)
+cheap_exp.defjvps(lambda tangent, value, _: tangent * value)
 
 
 def softmax(scores: Array) -> Array:
-    weights = _exp_of_negative(scores - lax.stop_gradient(scores.max()))
+    weights = cheap_exp(scores - lax.stop_gradient(scores.max()))
     return weights * (1 / weights.sum())
 
 
 def stirling_error(x: Array) -> Array:
-    """ln Γ(x) less Stirling's (x - ½) ln x - x + ½ ln 2π."""
-    direct = lax.lgamma(x) - (x - 0.5) * jnp.log(x) + x - LOG_ROOT_TAU
-    series = polynomial((1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12), 1 / x**2) / x
-    return jnp.where(x < (16 if x.dtype == jnp.float64 else 3), direct, series)
+    """ln Γ(x) less Stirling's (x - ½) ln x - x + ½ ln 2π. A small x is shifted to the series."""
+    shift = 16 if x.dtype == jnp.float64 else 3
+    small = jnp.minimum(x, shift)
+    rising = math.prod((small + i) / (small + shift) for i in range(1, shift))
+    lost = (small + 0.5) * log_of_positive((small + shift) / small) - shift
+    inverse = 1 / jnp.where(x < shift, x + shift, x)
+    series = inverse * polynomial((1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12), inverse**2)
+    return series + jnp.where(x < shift, lost - log_of_positive(rising), 0)
 
 
 def exp_remainder(y: Array) -> Array:
-    """exp(y) - 1 - y."""
+    """exp(y) - 1 - y, for y <= 88."""
     series = y**2 * polynomial(tuple(1 / math.factorial(n) for n in range(7, 1, -1)), y)
-    return jnp.where(jnp.abs(y) < 0.25, series, jnp.exp(y) - 1 - y)
+    return jnp.where(jnp.abs(y) < 0.25, series, cheap_exp(y) - 1 - y)
 
 
 def log_remainder(u: Array) -> Array:
@@ -78,9 +82,23 @@ def log_remainder(u: Array) -> Array:
     return (u - 1) - log_of_positive(u)
 
 
-def log1p_remainder(z: Array) -> Array:
-    """z - ln(1 + z), with all its digits however small z is."""
+def _log1p_parts(z: Array) -> tuple[Array, Array]:
+    """ln(1 + z) as the first less the second. The first is z itself if that is small."""
     exponent, mantissa = _exponent_and_mantissa(jnp.maximum(1 + z, 1e-30))
     rest = jnp.where(exponent == 0, z, mantissa - 1)
     s = rest / (2 + rest)
-    return (z - rest) - exponent * math.log(2) + s * (rest - s * s * _log_series(s, 1))
+    return rest + exponent * math.log(2), s * (rest - s * s * _log_series(s, 1))
+
+
+def log1p_remainder(z: Array) -> Array:
+    """z - ln(1 + z), with all its digits however small z is."""
+    first, second = _log1p_parts(z)
+    return (z - first) + second
+
+
+def log_mixture_remainder(p: Array, y: Array) -> Array:
+    """ln(1 - p + p exp(y)) - p y, with all its digits, for p <= ½ and y <= 88."""
+    curve = p * exp_remainder(y)
+    z = jnp.where(y < -1, p * (cheap_exp(y) - 1), curve + p * y)
+    first, second = _log1p_parts(z)
+    return jnp.where(first == z, curve, first - p * y) - second

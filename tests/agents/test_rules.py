@@ -287,3 +287,13 @@ def test_beta_quantiles_from_small_to_large_shapes():
         )
         np.testing.assert_allclose(found, stats.beta.isf(tail, a, b), rtol=1e-3)
         np.testing.assert_allclose(found, stats.beta.isf(tail, a, b), atol=2e-5)
+
+
+def test_far_quantiles_of_heavy_and_lopsided_posteriors():
+    df, shape = np.array([1.0, 2, 3, 30]), np.array([0.5, 1, 10, 1000])
+    solve, one = jax.jit(upper_quantile), jnp.ones(4)
+    for tail in (0.3, 1e-2, 1e-4, 1e-7):
+        found = solve(ScaledT(jnp.asarray(df), 0 * one, one), tail)
+        np.testing.assert_allclose(found, stats.t.isf(tail, df), rtol=2e-4)
+        found = -upper_quantile(LogGamma(jnp.asarray(shape), one, -1), tail)
+        np.testing.assert_allclose(found, np.log(stats.gamma.ppf(tail, shape)), atol=2e-4)

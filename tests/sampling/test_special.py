@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxbandit.sampling.special import log_of_positive, softmax, stirling_error
+from jaxbandit.sampling.special import (
+    log_mixture_remainder,
+    log_of_positive,
+    softmax,
+    stirling_error,
+)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -33,3 +38,11 @@ def test_stirlings_error():
     x = np.geomspace(0.001, 1e4, 1000)
     expected = special.gammaln(x) - (x - 0.5) * np.log(x) + x - np.log(2 * np.pi) / 2
     np.testing.assert_allclose(stirling_error(jnp.asarray(x)), expected, atol=3e-6)
+
+
+def test_the_log_of_a_mixture_keeps_its_digits():
+    p, y = np.meshgrid(np.geomspace(1e-7, 0.5, 30), np.geomspace(1e-4, 60, 90))
+    p, y = np.float32(np.r_[p, p]), np.float32(np.r_[y, -y])
+    wide_p, wide_y = np.longdouble(p), np.longdouble(y)
+    expected = np.log1p(wide_p * np.expm1(wide_y)) - wide_p * wide_y
+    np.testing.assert_allclose(jax.jit(log_mixture_remainder)(p, y), expected, rtol=2e-5)

@@ -11,7 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxbandit import sampling
-from jaxbandit.sampling.special import LOG_ROOT_TAU, exp_remainder, stirling_error
+from jaxbandit.sampling.special import (
+    LOG_ROOT_TAU,
+    cheap_exp,
+    exp_remainder,
+    log_mixture_remainder,
+    stirling_error,
+)
 
 
 class Outline(NamedTuple):
@@ -30,6 +36,9 @@ class Posterior(Protocol):
     def log_drop(self, offset: Array) -> Array:
         """ln of the density at the mode over that at the offset."""
 
+    def slope(self, offset: Array) -> Array:
+        """The derivative of `log_drop`."""
+
     def to_mean(self, x: Array) -> Array: ...
 
 
@@ -47,6 +56,9 @@ class Normal(NamedTuple):
 
     def log_drop(self, offset: Array) -> Array:
         return self.precision * offset**2 / 2
+
+    def slope(self, offset: Array) -> Array:
+        return self.precision * offset
 
     def to_mean(self, x: Array) -> Array:
         return x
@@ -70,13 +82,14 @@ class LogitBeta(NamedTuple):
 
     def log_drop(self, offset: Array) -> Array:
         total = self.alpha + self.beta
-        p, q = self.alpha / total, self.beta / total
-        up, down = q * offset, -p * offset
-        # ln(p eᵘᵖ + q eᵈᵒʷⁿ), which is linear to rounding once an exponent passes the cap.
-        cap = 60.0
-        excess = jnp.maximum(jnp.maximum(up, down) - cap, 0)
-        near = p * exp_remainder(jnp.minimum(up, cap)) + q * exp_remainder(jnp.minimum(down, cap))
-        return total * (jnp.log1p(near) + excess)
+        p = jnp.minimum(self.alpha, self.beta) / total
+        y = jnp.where(self.alpha < self.beta, offset, -offset)
+        excess = jnp.maximum(y - 60, 0)  # beyond that it is linear to rounding
+        return total * (log_mixture_remainder(p, jnp.minimum(y, 60)) + (1 - p) * excess)
+
+    def slope(self, offset: Array) -> Array:
+        a, b, y = *self, jnp.clip(offset, -60, 60)
+        return (exp_remainder(y) + y) / (cheap_exp(y) / b + 1 / a)
 
     def to_mean(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
@@ -107,6 +120,10 @@ class LogGamma(NamedTuple):
     def log_drop(self, offset: Array) -> Array:
         return self.shape * exp_remainder(jnp.minimum(self.sign * offset, 60))
 
+    def slope(self, offset: Array) -> Array:
+        y = jnp.minimum(self.sign * offset, 60)
+        return self.sign * self.shape * (exp_remainder(y) + y)
+
     def to_mean(self, x: Array) -> Array:
         return jnp.exp(x)
 
@@ -128,6 +145,9 @@ class ScaledT(NamedTuple):
 
     def log_drop(self, offset: Array) -> Array:
         return (self.df + 1) / 2 * jnp.log1p((offset / self.scale) ** 2 / self.df)
+
+    def slope(self, offset: Array) -> Array:
+        return (self.df + 1) * offset / (self.df * self.scale**2 + offset**2)
 
     def to_mean(self, x: Array) -> Array:
         return x

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.agents.bayes.posteriors import Posterior
+from jaxbandit.agents.bayes.posteriors import Outline, Posterior
+from jaxbandit.sampling.special import LOG_ROOT_TAU, cheap_exp, log_of_positive
 
 
 def chance_of_being_best(posterior: Posterior) -> Array:
@@ -20,7 +21,7 @@ def chance_of_being_best(posterior: Posterior) -> Array:
     mode = mode - mode[jnp.argmin(width)]  # so that the smallest cells are not lost to rounding
 
     def density(x: Array) -> Array:
-        return jnp.exp(log_peak - posterior.log_drop(x - mode))
+        return cheap_exp(log_peak - posterior.log_drop(x - mode))
 
     def rates(f: Array, below: Array) -> Array:
         below = jnp.maximum(below, 1e-12)
@@ -82,34 +83,51 @@ def log_chances_of_rivals(posterior: Posterior) -> Array:
     return lax.while_loop(lambda c: (c[0] < top) & jnp.isfinite(top), cell, start)[4]
 
 
-# Nodes and weights for ∫ from 0 to ∞, double-exponential in both directions (Mori, 1985).
-_GRID = np.arange(-16, 26) * 0.16
-_NODES = np.exp(_GRID - np.exp(-_GRID))
-_WEIGHTS = 0.16 * _NODES * (1 + np.exp(-_GRID))
+def _nodes_and_weights(dtype: Any) -> np.ndarray:
+    """For ∫ from 0 to ∞: Gauss and Legendre's, mapped so that they suit a power's tail too."""
+    x, weights = np.polynomial.legendre.leggauss(48 if dtype == np.float64 else 20)
+    return 1.5 * np.stack([(1 + x) / (1 - x), 2 * weights / (1 - x) ** 2], 1).astype(dtype)
+
+
+def _near_quantile(posterior: Posterior, outline: Outline, tail: Any) -> Array:
+    """Its offset from the mode by the saddlepoint rule, tail = Φ(-r - ln(u / r) / r)."""
+    z = jnp.maximum(-jax.scipy.special.ndtri(jnp.asarray(tail, float)), 0)
+    sd, aim = cheap_exp(-outline.log_peak - LOG_ROOT_TAU), jnp.maximum(z, 0.3)
+
+    def newton(_: Array, offset: Array) -> Array:
+        drop, slope = posterior.log_drop(offset), posterior.slope(offset)
+        r = jnp.sqrt(2 * drop)
+        move = (aim - r - log_of_positive(slope * sd / r) / r) * r / slope
+        return offset + jnp.clip(move, -0.9 * offset, 4 * offset)
+
+    found = lax.fori_loop(0, 3, newton, aim * outline.width) - (aim - z) * outline.width
+    return jnp.where(jnp.isfinite(found), found, 0)
 
 
 def upper_quantile(posterior: Posterior, tail: Any) -> Array:
     """The point of each posterior with `tail` of the mass above it, for a tail of at most ½.
 
-    Newton's method on the logarithm of the tail, which is close to a parabola.
+    Halley's method on the logarithm of the tail. From a good start, one round is mostly enough.
     """
-    mode, width, _, _, log_peak = posterior.outline()
-    nodes, weights = (jnp.asarray(x, float)[:, None] for x in (_NODES, _WEIGHTS))
+    mode, width, _, _, log_peak = outline = posterior.outline()
+    rule = _nodes_and_weights(mode.dtype)
 
-    def newton(carry: Any) -> Any:
+    def halley(carry: Any) -> Any:
         offset, _, count = carry
-        drop, slope = jax.jvp(posterior.log_drop, (offset,), (jnp.ones_like(offset),))
-        length = 1 / (jnp.maximum(slope, 0) + jnp.exp(log_peak))  # over which the density falls
-        beyond = jax.vmap(posterior.log_drop)(offset[None] + length[None] * nodes)
-        mills = length * jnp.sum(weights * jnp.exp(drop[None] - beyond), 0)  # tail over density
-        move = (log_peak - drop + jnp.log(mills / tail)) * mills
-        return (
-            offset + move,
-            jnp.max(jnp.where(jnp.isinf(width), 0, jnp.abs(move) / length)),
-            count + 1,
-        )
+        drop, slope = posterior.log_drop(offset), posterior.slope(offset)
+        highest = cheap_exp(log_peak - jnp.where(offset > 0, drop, 0))
+        length = 1 / (jnp.maximum(slope, 0) + highest)  # over which the density falls
 
-    z = -jax.scipy.special.ndtri(jnp.asarray(tail, float))
-    start = jnp.where(jnp.isinf(width), 0, z * width), jnp.asarray(jnp.inf, float), 0
-    offset = lax.while_loop(lambda c: (c[1] > 3e-3) & (c[2] < 100), newton, start)[0]
+        def add(total: Array, point: Array) -> tuple[Array, None]:
+            beyond = posterior.log_drop(offset + length * point[0])
+            return total + point[1] * cheap_exp(drop - beyond), None
+
+        mills = length * lax.scan(add, jnp.zeros_like(offset), rule)[0]  # tail over density
+        excess = log_peak - drop + log_of_positive(mills / tail)
+        move = excess * mills / jnp.clip(1 + excess * (1 - mills * slope) / 2, 0.5, 2)
+        return offset + move, jnp.where(jnp.isinf(width), 0, abs(move) / length).max(), count + 1
+
+    start = _near_quantile(posterior, outline, tail), jnp.asarray(jnp.inf, float), 0
+    enough = 3e-3 if mode.dtype == np.float64 else 0.05  # about its cube is left
+    offset = lax.while_loop(lambda c: (c[1] > enough) & (c[2] < 100), halley, start)[0]
     return jnp.where(jnp.isinf(width), jnp.inf, mode + offset)
