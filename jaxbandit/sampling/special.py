@@ -99,6 +99,5 @@ def log1p_remainder(z: Array) -> Array:
 def log_mixture_remainder(p: Array, y: Array) -> Array:
     """ln(1 - p + p exp(y)) - p y, with all its digits, for p <= ½ and y <= 88."""
     curve = p * exp_remainder(y)
-    z = jnp.where(y < -1, p * (cheap_exp(y) - 1), curve + p * y)
-    first, second = _log1p_parts(z)
+    first, second = _log1p_parts(z := curve + p * y)
     return jnp.where(first == z, curve, first - p * y) - second

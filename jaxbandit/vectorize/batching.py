@@ -29,7 +29,7 @@ def evaluate(block: Block, program: Program, args: Sequence[Value]) -> list[Valu
             values[0].reads = []
         reuse.store_inputs(block, op, values)
         results = _values(_apply(block, program, op, values, out), out)
-        reuse.account(block, op, values, results, op in shared)
+        reuse.account(block, op, values, results, shared.get(op))
         return results
 
     return program.interpret(args, apply, Value)
@@ -72,9 +72,13 @@ def _apply(
     return _vmap(block, op.bind, args)
 
 
+def _fresh(args: list[Value]) -> list[Value]:
+    """A nested program gets its own Values, since they cache arrays of its scope."""
+    return [Value(arg.array, arg.kind) for arg in args]
+
+
 def _call(block: Block, program: Program, args: list[Value], out: Sequence[Kind]) -> list[Array]:
-    """Evaluate a nested program. It gets its own Values, since they cache arrays of its scope."""
-    values = evaluate(block, program, [Value(arg.array, arg.kind) for arg in args])
+    values = evaluate(block, program, _fresh(args))
     return [block.convert(value, kind) for value, kind in zip(values, out, strict=True)]
 
 
@@ -173,7 +177,11 @@ def _while(block: Block, op: Op, args: list[Value], loop: variation.WhileKinds) 
         return _call(block, test, args[:a] + _values(carry, loop.carry), [kind])[0]
 
     def advance(carry: list[Array]) -> list[Array]:
-        return _call(block, body, args[a:b] + _values(carry, loop.carry), loop.carry)
+        moved = evaluate(block, body, _fresh(args[a:b]) + _values(carry, loop.carry))
+        for value, var in zip(moved, test.inputs[a:], strict=True):
+            if var in test.used:  # or the test would compute it again
+                reuse.store_if_long(block, value)
+        return list(map(block.convert, moved, loop.carry))
 
     if loop.together:
         return lax.while_loop(goes_on, advance, start)

@@ -20,14 +20,19 @@ _FREE = frozenset(
 _STORED_BY_XLA = frozenset({"div", "rsqrt", "sqrt"})
 
 
+def store_if_long(block: Block, value: Value) -> None:
+    if block.on_cpu and value.cost > _LONG:
+        block.store(value)
+
+
 def store_inputs(block: Block, op: Op, args: list[Value]) -> None:
-    if block.on_cpu and op.name.startswith(("reduce", "argm")):
-        for arg in args:
-            if arg.cost > _LONG:
-                block.store(arg)
+    for arg in args if op.name.startswith(("reduce", "argm")) else ():
+        store_if_long(block, arg)
 
 
-def account(block: Block, op: Op, args: list[Value], results: list[Value], shared: bool) -> None:
+def account(
+    block: Block, op: Op, args: list[Value], results: list[Value], shared: int | None
+) -> None:
     """Set the results' cost, and store one that several loops would each recompute."""
     if not (op.name in ELEMENTWISE or op.name in _FREE):
         return
@@ -40,26 +45,30 @@ def account(block: Block, op: Op, args: list[Value], results: list[Value], share
     rounds = (
         cost > 1 and op.outputs[0].size > 1 and jnp.issubdtype(op.outputs[0].dtype, jnp.floating)
     )
-    if shared and op.name in _STORED_BY_XLA:
+    if shared is None or cost < shared:
+        return
+    if op.name in _STORED_BY_XLA:
         results[0].cost = 0
-    elif shared and (rounds or (block.on_cpu and results[0].kind is VARIES and cost > _CHEAP)):
+    elif rounds or (block.on_cpu and results[0].kind is VARIES and cost > _CHEAP):
         block.store(results[0])
 
 
-def shared_ops(program: Program) -> set[Op]:
-    """The operations whose result is read by more than one of XLA's loops."""
+def shared_ops(program: Program) -> dict[Op, int]:
+    """The operations whose result several of XLA's loops read, and from what cost that matters."""
     loops: dict[Var, set[object]] = collections.defaultdict(set)
     for output in program.outputs:
         loops[output].add(output)
-    shared = set()
+    shared, reads = {}, collections.Counter(var for op in program.ops for var in op.inputs)
     for op in reversed(program.ops):
         loop: set[object] = {op}
         if op.name in ELEMENTWISE or op.name in _FREE:
             readers = set().union(*(loops[var] for var in op.outputs))
-            if len(readers) == 1:
+            # XLA gives a division a loop of its own if its result is read twice.
+            is_apart = op.name in _STORED_BY_XLA and reads[op.outputs[0]] > 1
+            if len(readers) == 1 and not is_apart:
                 loop = readers
-            elif len(op.outputs) == 1 and op.outputs[0] not in program.outputs:
-                shared.add(op)
+            elif len(op.outputs) == 1:  # storing an output means copying it
+                shared[op] = _LONG if op.outputs[0] in program.outputs else 0
         for var in op.inputs:
             loops[var] |= loop
     return shared

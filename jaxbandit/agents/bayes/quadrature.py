@@ -29,7 +29,7 @@ def chance_of_being_best(posterior: Posterior) -> Array:
 
     def cell(carry: Any) -> Any:
         x, f0, below, chances = carry
-        h = 0.4 * jnp.sqrt(jnp.min(width**2 + (x - mode) ** 2 / 4))
+        h = 0.6 * jnp.sqrt(jnp.min(width**2 + (x - mode) ** 2 / 4))
         h = jnp.minimum(h, 1 / jnp.sum(f0 / below))  # many arms make the best draw sharper
         h = jnp.maximum(h, 4e-7 * jnp.abs(x))
         f1, f2 = density(x - h / 2), density(x - h)
