@@ -3,15 +3,17 @@
 import argparse
 import importlib.metadata
 import json
+import os
 import platform
 import re
 import sys
+import tempfile
 from pathlib import Path
 
 import jax
 from matplotlib.figure import Figure
 
-from benchmarks import against_peers, contextual, features, identification, scaling
+from benchmarks import against_peers, contextual, features, identification, scaling, waiting
 from benchmarks.measuring import HAS_NUMBA, python
 from jaxbandit.execution.machine import cores
 
@@ -19,10 +21,14 @@ SECTIONS = {
     section.__name__: section
     for section in (
         against_peers.headline,
-        against_peers.figure,
+        waiting.figure,
+        waiting.first_calls,
+        waiting.new_values,
         against_peers.two_arms,
         against_peers.few_runs,
         against_peers.many_arms,
+        against_peers.awkward_shapes,
+        against_peers.arm_counts,
         against_peers.small_call,
         against_peers.users_agents,
         contextual.linear,
@@ -113,7 +119,7 @@ def main():
     print(text[0])
     if not options.skip_check:
         # In a process of its own, so that the first calls timed here are really cold.
-        if wrong := python("-m", "benchmarks.references").strip():
+        if wrong := python("-m", "benchmarks.references", JAXBANDIT_CACHE="off").strip():
             sys.exit(f"Wrong answers on this device:\n{wrong}")
         print("The reference values hold.\n")
     for name in options.sections or list(SECTIONS)[:-1]:
@@ -128,4 +134,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as empty:  # so that a first call compiles
+        os.environ["JAXBANDIT_CACHE"] = empty
+        main()

@@ -6,19 +6,17 @@ import pandas as pd
 import jaxbandit as jb
 from benchmarks import peers
 from benchmarks.measuring import (
-    HAS_NUMBA,
     ON_CPU,
     RUNS,
     SIX,
     cold_and_warm,
     numba_seconds,
-    once,
     problem,
-    python,
     rate,
     warm,
 )
 from benchmarks.textbook import TEXTBOOK_AGENTS, TextbookThompson, TextbookUCB
+from jaxbandit import agents
 
 _MOST_NUMBA_WORK = 10**9  # arms × runs × steps; its time is proportional to the runs
 _SLOW_PEER_RUNS = 2000  # NumPy and plain JAX are at their fastest here on a CPU
@@ -78,35 +76,19 @@ def few_runs():
     return _six(10, 16, 10**6)
 
 
-_OURS = """
-import jaxbandit as jb
-from jaxbandit.agents import UCB, EpsilonGreedy, GradientBandit
-agents = jb.grid(EpsilonGreedy, epsilon=[2.0**i for i in range(-7, -1)])
-agents += jb.grid(GradientBandit, step_size=[2.0**i for i in range(-5, 2)])
-agents += jb.grid(UCB, c=[2.0**i for i in range(-4, 3)])
-agents += jb.grid(EpsilonGreedy, epsilon=0, step_size=0.1, initial_value=[0.25, 0.5, 1, 2, 4])
-testbed = jb.envs.Gaussian(jb.envs.NormalMeans(10))
-jb.simulate(agents, testbed, runs=2000, steps=1000, progress=False)
-"""
-_THEIRS = """
-from benchmarks.numba_baseline import simulate
-for agent, low, high in ("epsilon_greedy", -7, -1), ("gradient", -5, 2), ("ucb", -4, 3):
-    for i in range(low, high):
-        simulate(agent, 2.0**i)
-for _ in range(5):
-    simulate("epsilon_greedy", 0)
-"""
+def awkward_shapes():
+    """Times Numba's speed, by (arms, runs, steps)"""
+    shapes = [(10, 900, 900), (5, 24, 300_000), *((10, runs, 10**5) for runs in (16, 17, 33, 64))]
+    return pd.DataFrame({str(shape): _six(*shape)["× Numba"] for shape in shapes}).T
 
 
-def figure():
-    """The 25 configurations of figure 2.6"""
+def arm_counts():
+    """ε-greedy, 8,192 runs, 1,000 steps"""
     rows = {}
-    for name, seconds in {
-        "warm": lambda code: warm(exec, code, {}),
-        "from a cold process": lambda code: min(once(python, "-c", code) for _ in range(3)),
-    }.items():
-        ours, theirs = seconds(_OURS), seconds(_THEIRS) if HAS_NUMBA else np.nan
-        rows[name] = {"seconds": ours, "× Numba": theirs / ours}
+    for arms in (3, 5, 13, 17, 23, 31, 33, 47, 65, 101, 257):
+        ours = rate(agents.EpsilonGreedy(), problem(False, arms), 8192, 1000)
+        theirs = 8.192 / numba_seconds("epsilon_greedy", 0.1, arms, 8192, 1000)
+        rows[f"{arms} arms"] = {"M steps/s": ours, "× Numba": ours / theirs}
     return pd.DataFrame(rows).T
 
 
@@ -135,6 +117,9 @@ def users_agents():
     table.loc["geometric mean without Thompson"] = table.drop("TextbookThompson").apply(
         _geometric_mean
     )
-    numba = 20 / numba_seconds("ucb", 2, 10, 20_000, 1000)
-    table.loc["TextbookUCB", "× Numba"] = rate(TextbookUCB(), problem(False), RUNS, 1000) / numba
+    for agent, name in ((TextbookUCB(), "ucb"), (TextbookThompson(), "beta_thompson")):
+        _, parameter, bernoulli = SIX[name]
+        numba = 20 / numba_seconds(name, parameter, 10, 20_000, 1000)
+        ours = rate(agent, problem(bernoulli), RUNS, 1000)
+        table.loc[type(agent).__name__, "× Numba"] = ours / numba
     return table
