@@ -1,5 +1,7 @@
 """The `jaxbandit` command. Each subcommand imports what it needs, so that help is instant."""
 
+import atexit
+import gc
 import importlib.metadata
 import logging
 import platform
@@ -189,6 +191,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a console that lacks ε must not end the study
             stream.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or Python spends half a second taking JAX apart
     try:
         app()
     except (ValueError, TypeError, OSError, RuntimeError) as error:

@@ -94,6 +94,10 @@ class Compiled:
         self._ready: dict[Any, tuple[Executable, list[Any]]] = {}
 
     @property
+    def form(self) -> str:
+        return self.run.form
+
+    @property
     def fingerprint(self) -> str:
         return self.run.fingerprint
 

@@ -5,14 +5,13 @@ import concurrent.futures as futures
 import contextlib
 import heapq
 import itertools
-import math
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxbandit.execution import sharing
+from jaxbandit.execution import sharing, small_studies
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.progress_bar import Meter
@@ -58,11 +57,10 @@ def running(
             kept = [cell for cell in cells if store and store.has_finished(cell, runs)]
             to_do = list(sharing.groups(itertools.filterfalse(set(kept).__contains__, cells)))
             workers.prepare(to_do)
-            plans = [cell.job.plan for cell in cells]
-            tasks = sum(math.ceil(len(runs) / plan.task_size) for plan in plans)
-            by_block = not store and tasks < workers.enough_tasks and plans[0].frame.on_cpu
-            parts = _in_order([[cell] for cell in kept] + to_do, runs, workers, store, by_block)
-            yield _merged(_as_tasks(parts, runs) if by_block else parts, runs, store)
+            sizes = {} if store else small_studies.share_sizes(cells, runs, workers.cores)
+            workers.by_block = bool(sizes)
+            parts = _in_order([[cell] for cell in kept] + to_do, runs, workers, store, sizes)
+            yield _merged(small_studies.as_tasks(parts, runs) if sizes else parts, runs, store)
         finally:
             for ended in workers.stop(_LAST_WAIT if store else 0):
                 _take(ended, store)
@@ -79,17 +77,6 @@ def _take(ended: Ended, store: Store | None) -> None:
         if store and state is not task.state:
             store.save(task.cell, task.runs, state)
         task.state = state
-
-
-def _as_tasks(blocks: Iterator[tuple[Cell, Any]], runs: range) -> Iterator[tuple[Cell, Tally]]:
-    """Join blocks into the tallies that their tasks would have given."""
-    merger, done = None, 0
-    for cell, block in blocks:
-        merger = merger or Merger(min(cell.job.plan.task_size, len(runs) - done))
-        merger.add(block)
-        if merger.runs == merger.wanted:
-            yield cell, merger.tally
-            merger, done = None, (done + merger.runs) % len(runs)
 
 
 def _merged(
@@ -113,7 +100,11 @@ def _merged(
 
 
 def _in_order(
-    groups: list[list[Cell]], runs: range, workers: Workers, store: Store | None, by_block: bool
+    groups: list[list[Cell]],
+    runs: range,
+    workers: Workers,
+    store: Store | None,
+    sizes: dict[Cell, int],
 ) -> Iterator[tuple[Cell, Tally | Finished]]:
     """Every task's tally, each cell's by run. Only a few wait in memory at a time."""
     meter, queue = workers.meter, collections.deque[list[Task]]()
@@ -124,7 +115,7 @@ def _in_order(
             done = (kept.tally if isinstance(kept, Finished) else kept).runs
             meter.add(done * cell.job.setting.steps)
             yield Task(cell, runs[:done], True, kept)
-        for part in cell.job.plan.tasks(runs[done:], by_block and not cell.compiled.run.remains):
+        for part in cell.job.plan.tasks(runs[done:], sizes.get(cell)):
             task = Task(cell, part, store is not None, store.load(cell, part) if store else None)
             meter.add(task.steps_done)
             yield task

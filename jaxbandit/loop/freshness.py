@@ -10,7 +10,7 @@ import itertools
 import operator
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 import jax
@@ -41,13 +41,15 @@ def is_built_in(value: Any) -> bool:
     return isinstance(value, _PLAIN) or getattr(sys.modules.get("optax"), name, None) is value
 
 
-def _definitions() -> Iterator[Any]:
-    for name, module in list(sys.modules.items()):
+def _definitions() -> list[Any]:
+    found: list[Any] = []
+    for name in [name for name in sys.modules.copy() if name[:10] == "jaxbandit."]:
         if name.startswith(_BUILT_IN):
-            for value in list(vars(module).values()):
-                yield value
+            found += (values := list(vars(sys.modules[name]).values()))
+            for value in values:
                 if isinstance(value, type) and value.__module__ == name:
-                    yield from vars(value).values()
+                    found += vars(value).values()
+    return found
 
 
 _package: tuple[list[Any], int] = [], 0
@@ -58,7 +60,7 @@ class Moment:
 
     def __init__(self) -> None:
         global _package
-        now, (known, _) = list(_definitions()), _package
+        now, (known, _) = _definitions(), _package
         if len(now) != len(known) or not all(map(operator.is_, now, known)):
             _package = now, next(_NUMBERS)
         self.of_package, self.of_users_code = _package[1], next(_NUMBERS)
@@ -67,6 +69,8 @@ class Moment:
 class _Traced(Protocol):
     @property
     def fingerprint(self) -> str: ...
+    @property
+    def form(self) -> str: ...
 
 
 T = TypeVar("T", bound=_Traced)
@@ -103,5 +107,6 @@ class Traces(Generic[T]):
             found = traced.fingerprint
             if found not in self._kept:
                 expected = None if found.startswith(OPAQUE) else found
-                require_pure(who, lambda: traced_in(next(_NUMBERS)).fingerprint, expected)
+                is_new = all(x.form != traced.form for x in self._kept.values())
+                require_pure(who, lambda: traced_in(next(_NUMBERS)).fingerprint, expected, is_new)
             return self._keep(found, self._kept.get(found, traced))

@@ -47,8 +47,13 @@ def _draws(trace: Callable[[], str]) -> tuple[bool, str]:
     return seen or any(pickle.dumps(x) != state for x, state in before.values()), fingerprint
 
 
-def require_pure(who: str, trace: Callable[[], str], fingerprint: str | None) -> None:
-    """Trace again, watching the generators, and compare the fingerprint if there is one."""
+def require_pure(who: str, trace: Callable[[], str], fingerprint: str | None, is_new: bool) -> None:
+    """Trace again, watching the generators, and compare the fingerprint if there is one.
+
+    Watching is slow, so a program that was pure with other constants need only repeat itself.
+    """
+    if not is_new and trace() == fingerprint:
+        return
     drew, again = _draws(trace)
     if drew and _draws(trace)[0]:  # once might be another thread
         raise TypeError(

@@ -50,8 +50,8 @@ class Plan(NamedTuple):
     task_size: int  # runs
     together: int = 1  # the most cells that may share a block
 
-    def tasks(self, runs: range, by_block: bool = False) -> Iterator[range]:
-        size = self.frame.width if by_block else self.task_size
+    def tasks(self, runs: range, size: int | None = None) -> Iterator[range]:
+        size = size or self.task_size
         return (runs[first : first + size] for first in range(0, len(runs), size))
 
 

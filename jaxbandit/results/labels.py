@@ -47,14 +47,11 @@ def _parameter_coordinates(dim: str, rows: list[list[dict[str, Any]]]) -> dict[s
     width = max(map(len, rows))
     flat = [row for group in rows for row in group * (width // len(group))]
     exists, dims = np.ones((len(rows), width), bool), (dim, "env" if dim == "agent" else "agent")
+    names = dict.fromkeys(name for row in flat for name in row)
+    columns = {name: as_column([row.get(name, math.nan) for row in flat]) for name in names}
     return {
-        name: narrowest(
-            as_column([row.get(name, math.nan) for row in flat]).reshape(exists.shape),
-            exists,
-            dims,
-            dim,
-        )
-        for name in dict.fromkeys(name for row in flat for name in row)
+        name: narrowest(x.reshape(exists.shape), exists, dims, dim) if width > 1 else ((dim,), x)
+        for name, x in columns.items()
     }
 
 

@@ -148,8 +148,10 @@ def test_a_small_study_is_shared_out_by_block_with_the_same_bits(monkeypatch, en
     monkeypatch.setattr(
         workers, "compute", lambda *a: sizes.extend(len(x[1]) for x in a[0]) or compute(*a)
     )
-    alone, shared = (
-        jb.simulate(agents.UCB(), env, runs=900, steps=90, record_at=40, threads=n) for n in (1, 16)
+    alone, *shared = (
+        jb.simulate(agents.UCB(), env, runs=900, steps=900, record_at=40, threads=n)
+        for n in (1, 3, 16)
     )
-    assert sorted(sizes) == [4, *[128] * 7, 900]
-    xr.testing.assert_identical(alone, shared)
+    assert sorted(sizes) == [4, *[128] * 7, 132, 384, 384, 900]
+    for result in shared:
+        xr.testing.assert_identical(alone, result)
