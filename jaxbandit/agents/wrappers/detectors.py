@@ -169,8 +169,7 @@ class Hulls(NamedTuple):
 
     count: Array  # type: ignore[assignment]
     total: Array
-    corner_counts: Array  # (arms, 2, corners)
-    corner_totals: Array
+    corners: Array  # (arms, hulls, count and sum, room)
     sizes: Array  # (arms, 2)
     log_delta: Array
     too_many_corners: Array  # NaN, which stops the simulation, if a hull outgrows its room
@@ -220,10 +219,10 @@ class GLR(Detector):
         log_delta = jnp.log(horizon**-0.5 if self.delta is None else self.delta)
         count, corners = (
             jnp.zeros(arms, jnp.int32),
-            jnp.zeros((arms, 2, 1 + _AT_ONCE * self._rounds)),
+            jnp.zeros((arms, 2, 2, 1 + _AT_ONCE * self._rounds)),
         )
         sizes = jnp.ones((arms, 2), jnp.int32)
-        return Hulls(count, jnp.zeros(arms), corners, corners, sizes, log_delta, jnp.zeros(()))
+        return Hulls(count, jnp.zeros(arms), corners, sizes, log_delta, jnp.zeros(()))
 
     def observe(self, state: Hulls, pull: Pull) -> tuple[Hulls, Array]:
         arm, fresh = pull.arm, state.count[pull.arm] == 0
@@ -232,10 +231,8 @@ class GLR(Detector):
 
         def look(first: Array, kept: Array, gain: Array) -> tuple[Array, Array]:
             """At the corners after `first`. Corner 0 is always (0, 0)."""
-            x, y = (
-                lax.dynamic_slice_in_dim(every, first, _AT_ONCE + 1, 2)[arm]
-                for every in (state.corner_counts, state.corner_totals)
-            )
+            some = lax.dynamic_slice_in_dim(state.corners, first, _AT_ONCE + 1, 3)[arm]
+            x, y = some[:, 0], some[:, 1]
             dx, dy, x, y = jnp.diff(x), jnp.diff(y), x[:, 1:], y[:, 1:]
             place = first + 1 + jnp.arange(_AT_ONCE, dtype=jnp.int32)[None]
             # The new point hides every corner from the first that no longer turns the right way.
@@ -253,14 +250,11 @@ class GLR(Detector):
         start = jnp.where(fresh, 1, state.sizes[arm]), jnp.zeros_like(n)
         firsts = _AT_ONCE * jnp.arange(self._rounds, dtype=jnp.int32)
         (kept, gain), _ = lax.scan(some_corners, start, firsts)
+        new = jnp.stack([n, total])
         hulls = state._replace(
             count=state.count.at[arm].add(1),
             total=state.total.at[arm].set(total),
-            corner_counts=state.corner_counts.at[arm, 0, kept[0]].set(n).at[arm, 1, kept[1]].set(n),
-            corner_totals=state.corner_totals.at[arm, 0, kept[0]]
-            .set(total)
-            .at[arm, 1, kept[1]]
-            .set(total),
+            corners=state.corners.at[arm, 0, :, kept[0]].set(new).at[arm, 1, :, kept[1]].set(new),
             sizes=state.sizes.at[arm].set(kept + 1),
             too_many_corners=state.too_many_corners
             + jnp.where(kept.max() < self.corners, 0, jnp.nan),
