@@ -51,11 +51,12 @@ def _best_of_each(groups: Array) -> tuple[Array, Array, Array]:
     """
     floating = jnp.issubdtype(groups.dtype, jnp.floating)
     lowest = np.array(-np.inf if floating else jnp.iinfo(groups.dtype).min, groups.dtype)
-    none = np.uint32(0)
+    none, undefined = np.uint32(0), np.array(np.nan if floating else 0, groups.dtype)
 
     def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
-        top = lax.select((a[0] > b[0]) | (a[0] != a[0]), a[0], b[0])
-        return top, lax.select(a[0] >= b[0], a[1], none) | lax.select(a[0] <= b[0], b[1], none)
+        keeps, takes = a[0] >= b[0], a[0] <= b[0]  # neither, if one is NaN
+        top = lax.select(keeps, a[0], lax.select(takes, b[0], undefined) if floating else b[0])
+        return top, lax.select(keeps, a[1], none) | lax.select(takes, b[1], none)
 
     tops, words = lax.reduce(
         (groups, bitsets.member_bits(groups.shape)), (lowest, none), merge, (1,)
