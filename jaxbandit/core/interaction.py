@@ -11,7 +11,7 @@ from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.context import ContextualAgent, in_context, reads_context
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.spec import specs_in
-from jaxbandit.core.trimming import Needs, trimmed
+from jaxbandit.core.trimming import Needs, trimmed, with_room
 from jaxbandit.vectorize.program import Program, is_key, trace
 
 
@@ -160,7 +160,7 @@ class Interaction(NamedTuple):
             if key is not None and self.agent.offers("prepare"):
                 prepared = agent.prepare(self.agent_key(key), state)
                 state = conformed(type(self.agent).__name__, "prepare", state, prepared)
-            return jax.tree.map(_strong, trimmed(state, self.precision.needs))
+            return jax.tree.map(_strong, with_room(trimmed(state, self.precision.needs)))
 
     def start(self, key: Array) -> tuple[States, Any]:
         """The first states and a Step's shapes."""

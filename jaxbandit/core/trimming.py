@@ -24,3 +24,11 @@ def trimmed(state: Any, needs: Needs) -> Any:
     return jax.tree.map(
         lambda part: part.trimmed(needs) if _can_trim(part) else part, state, is_leaf=_can_trim
     )
+
+
+def with_room(state: Any) -> Any:
+    """A first state in arrays that other sizes share, so that those compile nothing.
+
+    Only the outermost part is asked, since a wrapper may copy all that it holds at every step.
+    """
+    return state.with_room() if callable(getattr(type(state), "with_room", None)) else state

@@ -1,5 +1,6 @@
 """The compiled loop: over a task's blocks, over chunks of steps, over steps."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jaxbandit.loop import summing
 from jaxbandit.loop.chunk import make_chunk
 from jaxbandit.loop.plan import LONGEST_CHUNK, Frame
 from jaxbandit.loop.traced_run import TracedRun
-from jaxbandit.vectorize import batching, philox, variation
+from jaxbandit.vectorize import batching, in_place, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value
 from jaxbandit.vectorize.program import Program, abstract
 from jaxbandit.vectorize.xla import as_one_function, is_one_function
@@ -207,11 +208,13 @@ class Kernel:
         carry = lax.cond(loop.t == 0, start, lambda: before)
         steady = call(self.chunk.prelude, [], carry)
         scratch = [jnp.zeros((*x.shape, frame.lanes), x.dtype) for x in self.chunk.rows]
-        budget, now, _ = lax.while_loop(
-            lambda state: (state[0] > 0) & (state[1].t < order.until),
-            one_chunk,
-            (budget, loop._replace(carry=carry, runs=None, remains=None), scratch),
+        chunks = functools.partial(
+            lax.while_loop, lambda state: (state[0] > 0) & (state[1].t < order.until), one_chunk
         )
+        state = budget, loop._replace(carry=carry, runs=None, remains=None), scratch
+        # Large arrays can make XLA give up on the whole, but it need not give up on this part.
+        is_marked = self.hinted and any(map(in_place.is_large, carry))
+        budget, now, _ = as_one_function(chunks, state)[0] if is_marked else chunks(state)
 
         def stored(table: Array, values: list[Value]) -> Array:
             packed = summing.packed(list(map(block.lanes, values)), (), frame.lanes)

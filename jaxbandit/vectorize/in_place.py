@@ -23,7 +23,7 @@ def overwritten(program: Program) -> set[Var]:
     return {op.inputs[0] for op in program.ops if op.name.startswith(("scatter", "dynamic_update"))}
 
 
-def _is_large(x: Array) -> bool:
+def is_large(x: Array) -> bool:
     return compat.SPLITS_AT_LARGE_ARRAYS and x.size * x.dtype.itemsize >= _LARGE_BYTES
 
 
@@ -36,7 +36,7 @@ def _zero_after(block: Block, earlier: Sequence[Array], dtype: Any) -> Array:
 
 def in_turn(block: Block, source: Value, index: Array) -> Array:
     """The same index, for a read that must wait for the last access to a large array."""
-    if not (block.on_cpu and block.last_access and _is_large(source.array)):
+    if not (block.on_cpu and block.last_access and is_large(source.array)):
         return index
     return index + _zero_after(block, block.last_access, index.dtype)
 
@@ -45,17 +45,17 @@ def note_read(block: Block, source: Value, read: Array) -> Array:
     """Finish a read of part of an array now, and remember it for `after_reads`."""
     if not (block.on_cpu and has_bits(read.dtype) and read.size):
         return read
-    if source.reads is not None or _is_large(source.array):
+    if source.reads is not None or is_large(source.array):
         read = block.stored(read)
     if source.reads is not None:
         source.reads.append(read)
-    if _is_large(source.array):
+    if is_large(source.array):
         block.last_access = [read]
     return read
 
 
 def note_write(block: Block, result: Array) -> Array:
-    if block.on_cpu and _is_large(result):
+    if block.on_cpu and is_large(result):
         result = lax.optimization_barrier(result)
         block.last_access = [result]
     return result
@@ -69,7 +69,7 @@ def after_reads(block: Block, target: Value, written: Array) -> Array:
     if not block.on_cpu:
         return written
     bits = as_bits(written)
-    if earlier := [*(target.reads or ()), *(block.last_access if _is_large(target.array) else ())]:
+    if earlier := [*(target.reads or ()), *(block.last_access if is_large(target.array) else ())]:
         bits ^= _zero_after(block, earlier, bits.dtype)
     same, flipped = in_one_pass(bits, ~bits)  # with two outputs, it never joins another loop
     return from_bits(same & ~flipped, written.dtype)

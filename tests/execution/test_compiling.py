@@ -55,11 +55,16 @@ def test_users_counts_and_horizons_compile_nothing():
 
 
 def design(n):
-    inner = agents.Delayed(agents.SlidingWindow(agents.UCB(), 2 * n), n + 1)
-    return agents.BurnIn(agents.Batched(inner, n), n - 2)
+    return agents.BurnIn(agents.Delayed(agents.Batched(agents.UCB(), n), n + 1), n - 2)
 
 
-@pytest.mark.parametrize("make", [design, agents.ExploreThenCommit, lambda n: agents.Exp3()])
+def window(n):
+    return agents.SlidingWindow(agents.UCB(), 2 * n)
+
+
+@pytest.mark.parametrize(
+    "make", [design, window, agents.ExploreThenCommit, lambda n: agents.Exp3()]
+)
 def test_built_in_counts_compile_nothing(make):
     jb.simulate(make(5), COINS, runs=8, steps=50)
     for n, steps, record_at in [(2, 333, "log"), (3, 2000, 7), (20, 120, None)]:

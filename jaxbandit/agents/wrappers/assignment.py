@@ -15,12 +15,16 @@ from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
 from jaxbandit.core.fields import Numbers
 from jaxbandit.core.schedule import Scheduled, at_step, require_schedules, values_of
+from jaxbandit.core.trimming import with_room
 from jaxbandit.sampling import categorical, uniform_index
 
 
 class Opening(NamedTuple):
     inner: Any
     even: Array  # the uniform distribution
+
+    def with_room(self) -> "Opening":
+        return self._replace(inner=with_room(self.inner))
 
 
 @final

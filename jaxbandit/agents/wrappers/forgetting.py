@@ -36,6 +36,9 @@ class Window(NamedTuple):
     def trimmed(self, needs: Needs) -> "Window":
         return self._replace(inner=trimmed(self.inner, needs._replace(removing=True)))
 
+    def with_room(self) -> "Window":
+        return self._replace(queue=self.queue.with_room())
+
 
 @final
 class SlidingWindow(_Forgetting[Window]):

@@ -12,6 +12,11 @@ from jaxbandit.core.context import context_of
 _ROOMS = 128, 1024, 8192  # a new size that fits the same room compiles nothing
 
 
+def _harmless(places: int, contexts: Any) -> Pull:
+    whole = jnp.zeros(places, jnp.int32)
+    return Pull(whole, jnp.zeros(places), whole + 1, None, jnp.ones(places), contexts)
+
+
 class PullQueue(NamedTuple):
     """The latest `size` pulls, in a ring. Unused places hold a harmless pull."""
 
@@ -20,14 +25,17 @@ class PullQueue(NamedTuple):
     size: Array
 
     @classmethod
-    def empty(cls, size: int, agent: Agent, exact: bool = False) -> "PullQueue":
-        context = context_of(agent)
-        roomy = not exact and context is None
-        room = next((room for room in _ROOMS if roomy and 0 < size <= room), size)
-        whole = jnp.zeros(room, jnp.int32)
-        contexts = jax.tree.map(lambda x: jnp.zeros((room, *x.shape), x.dtype), context)
-        pulls = Pull(whole, jnp.zeros(room), whole + 1, None, jnp.ones(room), contexts)
-        return cls(pulls, jnp.int32(0), jnp.int32(size))
+    def empty(cls, size: int, agent: Agent) -> "PullQueue":
+        contexts = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), context_of(agent))
+        return cls(_harmless(size, contexts), jnp.int32(0), jnp.int32(size))
+
+    def with_room(self) -> "PullQueue":
+        """An empty queue in a longer ring, unless contexts make each place large."""
+        size = len(self.pulls.arm)
+        room = next((room for room in _ROOMS if 0 < size <= room), None)
+        if room is None or self.pulls.context is not None:
+            return self
+        return self._replace(pulls=_harmless(room, None))
 
     @property
     def next_place(self) -> Array:

@@ -121,6 +121,10 @@ class Pending(NamedTuple):
     queue: PullQueue
     due: Array | None  # for random delays, when each queued pull arrives; -1 once it has
 
+    def with_room(self) -> "Pending":
+        """Not for random delays, where each step searches the whole ring."""
+        return self._replace(queue=self.queue.with_room()) if self.due is None else self
+
 
 @final
 class Delayed(Wrapper[Pending]):
@@ -142,8 +146,7 @@ class Delayed(Wrapper[Pending]):
         if not isinstance(self.steps, Delay):
             return Pending(inner, PullQueue.empty(min(self.steps, horizon), self.agent), None)
         size = min(self.steps.longest, horizon) + 1  # type: ignore[attr-defined]
-        queue = PullQueue.empty(size, self.agent, exact=True)  # each step searches all of it
-        return Pending(inner, queue, jnp.full(size, -1, jnp.int32))
+        return Pending(inner, PullQueue.empty(size, self.agent), jnp.full(size, -1, jnp.int32))
 
     def view(self, state: Pending, t: Any) -> tuple[Any, Any]:
         return state.inner, t
