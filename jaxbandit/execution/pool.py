@@ -64,7 +64,9 @@ class Pool(NamedTuple):
                 loop.snapshots[:, stage.slot : slot],
             )
         )
-        self.totals[rows], self.snapshots[rows, stage.slot : slot] = totals, snapshots
+        self.totals[rows] = totals
+        if run.snapshots:
+            self.snapshots[rows, stage.slot : slot] = snapshots
         if gone and slot > stage.slot:
             add_sums(sums[stage.slot], self.sums[0], gone)
             add_sums(sums[stage.slot + 1 : slot], self.sums[1], gone)

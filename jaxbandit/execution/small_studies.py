@@ -30,7 +30,8 @@ def _share(cell: Cell, runs: range, shares: int) -> int:
 
 def as_tasks(shares: Iterator[tuple[Cell, Any]], runs: range) -> Iterator[tuple[Cell, Tally]]:
     """Join the blocks of those shares into the very tallies that whole tasks would have given."""
-    merger, done = None, 0
+    merger: Merger | None = None
+    done = 0
     for cell, share in shares:
         plan, records = cell.job.plan, len(cell.job.record_at)
         for i, sums in enumerate(share.sums.reshape(-1, records, *share.sums.shape[1:])):

@@ -114,10 +114,11 @@ class _Drive:
 
     def _tally(self, loop: LoopState, member: int) -> Tally:
         rows = self.records + self.stride * ((len(self.runs) - 1) // self.frame.width)
+        kept = self._by_place(np.asarray(loop.snapshots)[:, : self.records], member)
         return Tally(
             np.asarray(loop.sums)[member, :rows].copy(),
             self._by_place(loop.totals, member),
-            self._by_place(np.asarray(loop.snapshots)[:, : self.records], member),
+            kept.reshape(len(kept), self.records, self.run.snapshots.size),
         )
 
     def _part(self, loop: LoopState, member: int) -> LoopState:

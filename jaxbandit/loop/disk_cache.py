@@ -115,9 +115,9 @@ class Entry:
                     return None
                 checksum, data = file.read(32), file.read()
             if checksum == _checksum(self._path.name, data):
-                serialized, notes = pickle.loads(zlib.decompress(data))
+                (code, takes, gives), notes = pickle.loads(zlib.decompress(data))
                 compiled = serialize_executable.deserialize_and_load(
-                    *serialized, self._device.client, [self._device]
+                    code, takes, gives, self._device.client, [self._device]
                 )
                 with contextlib.suppress(OSError):
                     os.utime(self._path)

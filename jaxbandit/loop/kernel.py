@@ -83,7 +83,7 @@ def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
         carry,
         np.zeros((frame.members, records, 3, run.curves.size)),
         np.zeros((frame.blocks, run.totals.size, frame.lanes)),
-        np.zeros((frame.blocks, records, run.snapshots.size, frame.lanes)),
+        np.zeros((frame.blocks, records * bool(run.snapshots), run.snapshots.size, frame.lanes)),
     )
     if not run.remains:
         return loop

@@ -78,7 +78,7 @@ def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
         return [scalars.objects(x, to.shape) if isinstance(x, list) else x for x, to in pairs]
 
     def one_round(state: list[Any], first: Array) -> Any:
-        now, seen = taken(state), []
+        now, seen = taken(state), list[Array]()
         for i in range(each):
             if i == each // 2 > 0:  # the old state is then free to be overwritten, with no copy
                 state, seen = lax.optimization_barrier((held(now), seen))

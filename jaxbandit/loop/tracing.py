@@ -79,7 +79,7 @@ class _Run:
         flows = self._flows(states.agent, blank)
         window = {name: jnp.zeros(flow.shape) for name, flow in flows.items()}
         return Carry(
-            states, recorded, window, monitor, frozen, none, np.int32(steps), jnp.uint32(0), none
+            states, recorded, window, monitor, frozen, none, jnp.int32(steps), jnp.uint32(0), none
         )
 
     def _recorded(self, recorded: tuple[Any, ...], state: Any, step: Step) -> tuple[Any, ...]:
@@ -301,7 +301,9 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
         finish,
         next(iter(remains), None),
         constants,
-        *(Layout(sorted(named.items())) for named in (curves, snapshots, totals)),
+        Layout(sorted(curves.items())),
+        Layout(sorted(snapshots.items())),
+        Layout(sorted(totals.items())),
         list(carry.window),
         [jax.tree_util.keystr(path) for path, _ in leaves],
         setting,

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -64,7 +65,7 @@ def stirling_error(x: Array) -> Array:
     """ln Γ(x) less Stirling's (x - ½) ln x - x + ½ ln 2π. A small x is shifted to the series."""
     shift = 16 if x.dtype == jnp.float64 else 3
     small = jnp.minimum(x, shift)
-    rising = math.prod((small + i) / (small + shift) for i in range(1, shift))
+    rising: Any = math.prod((small + i) / (small + shift) for i in range(1, shift))
     lost = (small + 0.5) * log_of_positive((small + shift) / small) - shift
     inverse = 1 / jnp.where(x < shift, x + shift, x)
     series = inverse * polynomial((1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12), inverse**2)

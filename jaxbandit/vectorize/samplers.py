@@ -3,6 +3,7 @@
 Both are exact. `jax.random.beta`, `dirichlet`, `t` and others draw through it too.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -29,7 +30,7 @@ def _is_gamma(op: Op) -> bool:
 
 def _gamma(key: Array, shape: Array, log_space: bool) -> Array:
     if key.ndim:
-        return jax.vmap(lambda *args: _gamma(*args, log_space))(key, shape)
+        return jax.vmap(functools.partial(_gamma, log_space=log_space))(key, shape)
     with jax.enable_x64(shape.dtype == np.float64):
         draw = (sampling.log_gamma if log_space else sampling.gamma)(key, shape)
         return jnp.where(shape == 0, -jnp.inf if log_space else 0, draw)

@@ -69,7 +69,8 @@ def _broadcast(op: Op, x: np.ndarray) -> list[np.ndarray]:
 
 def _slice(op: Op, x: np.ndarray) -> list[np.ndarray]:
     bounds = op.params["start_indices"], op.params["limit_indices"]
-    return [x[(*map(slice, *bounds, op.params["strides"] or [1] * x.ndim), ...)]]
+    place: Any = (*map(slice, *bounds, op.params["strides"] or [1] * x.ndim), ...)
+    return [x[place]]
 
 
 def _iota(op: Op) -> list[np.ndarray]:
@@ -97,7 +98,7 @@ def _arg_extreme(op: Op, x: np.ndarray) -> list[np.ndarray]:
     beats, dtype = lax.gt if op.name == "argmax" else lax.lt, op.outputs[0].dtype
 
     def first_best(*numbers: Array) -> Any:
-        top, place = numbers[0], np.zeros((), dtype)
+        top, place = numbers[0], dtype.type(0)
         for i, number in enumerate(numbers[1:], 1):
             ahead = beats(number, top) | ((number != number) & (top == top))
             top, place = lax.select(ahead, number, top), lax.select(ahead, dtype.type(i), place)

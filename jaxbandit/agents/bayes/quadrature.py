@@ -118,7 +118,7 @@ def upper_quantile(posterior: Posterior, tail: Any) -> Array:
         highest = cheap_exp(log_peak - jnp.where(offset > 0, drop, 0))
         length = 1 / (jnp.maximum(slope, 0) + highest)  # over which the density falls
 
-        def add(total: Array, point: Array) -> tuple[Array, None]:
+        def add(total: Array, point: Any) -> tuple[Array, None]:
             beyond = posterior.log_drop(offset + length * point[0])
             return total + point[1] * cheap_exp(drop - beyond), None
 
