@@ -18,7 +18,7 @@ class Chunk(NamedTuple):
     prelude: Program  # constants, carry -> steady: what no step changes
     program: Program  # constants, steady, t, steps, ends, rows, carry -> carry, rows
     length: int  # the most steps
-    rows: list[jax.ShapeDtypeStruct]  # room for its records, used again by the next chunk
+    rows: list[jax.ShapeDtypeStruct]  # room for the curves, then for each snapshot
 
 
 def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
@@ -66,7 +66,8 @@ def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
         whole = functools.partial(in_rounds, ready)
         return lax.cond(steps == length, whole, any_count, carry, rows)
 
-    rows = [jax.ShapeDtypeStruct((length, *var.shape), var.dtype) for var in observed]
+    rows = [jax.ShapeDtypeStruct((length, run.curves.size), np.float64)]
+    rows += [jax.ShapeDtypeStruct((length, *x.shape), x.dtype) for x in run.snapshot.outputs]
     counts = [jax.ShapeDtypeStruct(shape, np.int32) for shape in ((), (), (length + 1,))]
     shapes = abstract(given), abstract(once.outputs), *counts, rows, abstract(before)
     return Chunk(prelude, trace(chunk, *shapes)[0], length, rows)

@@ -196,7 +196,7 @@ class Kernel:
             out = call(self.chunk.program, given + [Value(x, VARIES) for x in scratch], carry)
             rows = [block.lanes(value) for value in out[len(carry) :]]
             filled = jnp.sum((t < ends) & (ends <= t + steps), dtype=np.int32)
-            curves, kept = rows[: len(run.curves)], rows[len(run.curves) :]
+            curves, *kept = rows
             place, first = slot + index * order.stride, (index == 0) | (order.stride > 0)
             sums = summing.add_rows(block, sums, curves, place, filled, real, runs, first)
             if kept:

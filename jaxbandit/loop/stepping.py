@@ -47,9 +47,14 @@ def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]
         def keep(_: Array, rows: list[Array]) -> list[Array]:
             return _written(rows, steps.snapshot(span, curves, after), filled)
 
-        if kept := rows[len(curves) :]:  # a branch would copy them
+        (table, *kept), column = rows, 0
+        for curve in curves:
+            corner = filled.astype(np.uint32), np.uint32(column)
+            table = lax.dynamic_update_slice(table, curve.astype(table.dtype).reshape(1, -1), corner)
+            column += curve.size
+        if kept:  # a branch would copy them
             kept = lax.fori_loop(np.int32(0), is_due, keep, kept)
-        return after, _written(rows[: len(curves)], curves, filled) + kept, filled + is_due
+        return after, [table, *kept], filled + is_due
 
     return lax.fori_loop(np.int32(0), count, step, (carry, rows, np.int32(0)))[:2]
 
@@ -60,7 +65,6 @@ def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
     Where the step is small enough to take apart, several make a round and share their kernels.
     """
     length, program = len(steps.ends) - 1, steps.program
-    has_snapshots = len(carry) + len(rows) > len(program.outputs)
     due, places = steps.ends[1:] - (steps.t + 1), lax.iota(np.int32, length)
     is_due = due[:, None] == places[None]
     spans = jnp.where(is_due, jnp.diff(steps.ends)[:, None], 0).sum(0, np.int32)
@@ -87,7 +91,7 @@ def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
             args = steps.arguments(first + i, span, now)
             out = scalars.evaluate(program, args, steps.t >> 31) if fits else program(*args)
             now, curves = out[: len(carry)], list(map(scalars.whole, out[len(carry) :]))
-            if has_snapshots:
+            if rows[1:]:
                 curves += steps.snapshot(span, curves, list(map(scalars.whole, now)))
             seen += [x.astype(np.float64).ravel() for x in curves]
         return held(now), jnp.concatenate(seen)

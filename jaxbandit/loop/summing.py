@@ -32,34 +32,33 @@ def _lane_sums(deviation: Array, on_cpu: bool) -> tuple[Array, Array]:
 def add_rows(
     block: Block,
     sums: Array,
-    curves: list[Array],
+    curves: Array,
     slot: Array,
     filled: Array,
     real: Array,
     runs: Array,
     first: Array,
 ) -> Array:
-    """Add the `filled` first rows of each curve at `slot`, for each member's `real` lanes.
+    """Add the `filled` first rows of the curves at `slot`, for each member's `real` lanes.
 
     A block is shifted by its first run, to keep the squares small. It joins the task's `first`
     block exactly as it would on the host, so a task's blocks can also be shared out.
     """
-    rows, zero = len(curves[0]), np.int32(0)
-    corner, runs = (zero, slot, zero, zero), runs.astype(np.float64)[:, None, None]
+    zero = np.int32(0)
+    corner = zero, slot, zero, zero
 
-    def add(_: Any, sums: Array) -> Array:
-        columns = []
-        for curve in curves:
-            x = curve.reshape(rows, -1, *real.shape).astype(np.float64)
-            deviation = from_bits(as_bits(x - x[..., :1]) & real[None, None], np.float64)
-            columns.append(jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1))
-        own = block.stored(jnp.moveaxis(jnp.concatenate(columns, 2), -1, 0))
+    def add(sums: Array) -> Array:
+        x, count = curves.reshape(*curves.shape[:2], *real.shape), runs[:, None, None]
+        deviation = from_bits(as_bits(x - x[..., :1]) & real[None, None], np.float64)
+        own = jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1)
+        own = block.stored(jnp.moveaxis(own, -1, 0))
         old = lax.dynamic_slice(sums, corner, own.shape)
-        joined = joined_sums(old, own, runs, jnp, block.unfused)
-        counts = (lax.broadcasted_iota(np.int32, old.shape, 1) < filled) & (runs[..., None] > 0)
+        joined = joined_sums(old, own, count.astype(np.float64), jnp, block.unfused)
+        counts = (lax.broadcasted_iota(np.int32, old.shape, 1) < filled) & (count[..., None] > 0)
         new = jnp.where(counts, jnp.where(first, own, joined), old)
-        return lax.dynamic_update_slice(sums, block.stored(new), corner)
+        return lax.dynamic_update_slice(sums, new, corner)
 
     if not block.on_cpu:
-        return add(None, sums)
-    return lax.fori_loop(np.int32(0), lax.min(filled, np.int32(1)), add, sums)
+        return add(sums)
+    # A loop of at most one round, since a branch would copy the sums.
+    return lax.while_loop(lambda c: c[0], lambda c: (False, add(c[1])), (filled > 0, sums))[1]

@@ -18,8 +18,8 @@ _ARITHMETIC = {name for name in ELEMENTWISE if not name.startswith("shift")} | {
 
 
 def any_shared(op: Op | None, value: np.ndarray, shared: bool) -> bool:
-    """Every constant in work that is the same for all runs."""
-    return shared
+    """Every constant in work that is the same for all runs, but for a plain 0."""
+    return shared and bool(value.shape or value)
 
 
 def counts(op: Op | None, value: np.ndarray, shared: bool) -> bool:
