@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -23,11 +24,14 @@ def pytest_configure(config):
 
 
 @pytest.fixture(autouse=True)
-def close_figures():
+def tidy_up():
     yield
     from matplotlib import pyplot
 
     pyplot.close("all")
+    # Or each collection, and each search for NumPy's generators, would go through JAX's caches.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
@@ -36,3 +40,9 @@ def nothing_compiled(monkeypatch):
     monkeypatch.setenv("JAXBANDIT_CACHE", "off")
     monkeypatch.setattr(compiling, "_TRACES", Traces())
     monkeypatch.setattr(compiling, "_EXECUTABLES", {})
+
+
+@pytest.fixture
+def thawed():
+    """For a test that needs older generators to be found."""
+    gc.unfreeze()

@@ -101,6 +101,7 @@ def test_a_rare_nan_reward_is_traced_to_its_run_and_step():
         (Made(learn=lambda q, pull: (q, q)), "keeps its structure"),
     ],
 )
+@pytest.mark.usefixtures("thawed")
 def test_untraceable_code_gets_advice(agent, advice):
     with pytest.raises(TypeError, match=advice):
         jb.simulate(agent, NOISE, runs=10, steps=10)

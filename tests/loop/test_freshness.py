@@ -103,6 +103,7 @@ HIDDEN = {"generator": np.random.default_rng(0).random}
         lambda: random.SystemRandom().random() < 1e-9,
     ],
 )
+@pytest.mark.usefixtures("thawed")
 def test_a_draw_from_outside_jax_is_refused(draw):
     draw_sample(Drawing([0, 1], lambda: 0), 1, Moment())
     with pytest.raises(TypeError, match=r"Draw with jax\.random"):
