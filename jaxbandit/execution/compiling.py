@@ -1,5 +1,6 @@
 """Traced runs and their executables, each made once."""
 
+import functools
 import threading
 import warnings
 import weakref
@@ -7,10 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from jaxbandit.loop.disk_cache import Entry
 from jaxbandit.loop.freshness import Moment, Traces
-from jaxbandit.loop.kernel import Kernel, blank
+from jaxbandit.loop.kernel import Kernel, LoopState, blank
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Frame
 from jaxbandit.loop.settings import engine_settings
@@ -20,8 +22,16 @@ from jaxbandit.vectorize import xla
 from jaxbandit.vectorize.lanes import Kind
 
 
+def _abstract(array: Any, sharding: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=sharding)
+
+
+def _zeros(shapes: LoopState) -> LoopState:
+    return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+
+
 class Executable:
-    """A kernel lowered for one device, with its pace. Compiling is apart: it needs no GIL.
+    """A kernel loaded or lowered for one device, with its pace. Compiling is apart: it needs no GIL.
 
     The run has been traced, so whatever fails from here on is the engine's doing. It then tries
     again without its hints to XLA, and last with plain `jax.vmap`.
@@ -43,12 +53,20 @@ class Executable:
 
     def _take(self, frame: Frame, kinds: list[Kind], length: int) -> None:
         self.kinds, self.length = kinds, length
-        self.blank = jax.device_put(blank(self._run, frame, kinds), self._device)
+        there = jax.sharding.SingleDeviceSharding(self._device)
+        zeros = blank(self._run, frame, kinds)
+        self._shapes = jax.tree.map(lambda x: _abstract(x, there), zeros)
+        self.blank: Callable[[], LoopState]
+        if frame.on_cpu:
+            held = jax.device_put(zeros, self._device)
+            self.blank = lambda: held
+        else:  # held for every program, they would fill a card
+            self.blank = jax.jit(functools.partial(_zeros, self._shapes), out_shardings=there)
 
     def _lower(self, frame: Frame, hinted: bool) -> Any:
         kernel = Kernel(self._run, frame, hinted)
         self._take(frame, kernel.kinds, kernel.chunk.length)
-        return jax.jit(kernel.advance).lower(*kernel.arguments()[:-1], self.blank)
+        return jax.jit(kernel.advance).lower(*kernel.arguments()[:-1], self._shapes)
 
     def _somehow(self, then: Callable[[], Any]) -> Any:
         while True:

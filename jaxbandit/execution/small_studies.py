@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from jaxbandit.execution.cell import Cell
 from jaxbandit.loop.plan import TASK_STEPS
 from jaxbandit.loop.tally import Merger, Tally
@@ -28,19 +30,24 @@ def _share(cell: Cell, runs: range, shares: int) -> int:
     return frame.width * min(blocks, frame.blocks, frame.records // len(cell.job.record_at))
 
 
+def _blocks(cell: Cell, share: Tally) -> Iterator[Tally]:
+    records, width = len(cell.job.record_at), cell.job.plan.frame.width
+    if len(share.sums) == records:  # one block, or a whole task of runs that can stop
+        yield share
+        return
+    for i, sums in enumerate(np.split(share.sums, len(share.sums) // records)):
+        own = slice(i * width, (i + 1) * width)
+        yield Tally(sums, share.totals[own], share.snapshots[own])
+
+
 def as_tasks(shares: Iterator[tuple[Cell, Any]], runs: range) -> Iterator[tuple[Cell, Tally]]:
     """Join the blocks of those shares into the very tallies that whole tasks would have given."""
-    merger: Merger | None = None
-    done = 0
+    merger, done = Merger(0), 0
     for cell, share in shares:
-        plan, records = cell.job.plan, len(cell.job.record_at)
-        for i, sums in enumerate(share.sums.reshape(-1, records, *share.sums.shape[1:])):
-            own = slice(
-                i * plan.frame.width,
-                None if len(share.sums) == records else (i + 1) * plan.frame.width,
-            )
-            merger = merger or Merger(min(plan.task_size, len(runs) - done))
-            merger.add(Tally(sums, share.totals[own], share.snapshots[own]))
+        for block in _blocks(cell, share):
+            if merger.runs == merger.wanted:
+                merger = Merger(min(cell.job.plan.task_size, len(runs) - done))
+            merger.add(block)
             if merger.runs == merger.wanted:
                 yield cell, merger.tally
-                merger, done = None, (done + merger.runs) % len(runs)
+                done = (done + merger.runs) % len(runs)

@@ -74,7 +74,7 @@ class _Drive:
         self.record_at = padded_records(self.job.record_at, self.frame)
         self.stage = Stage([len(runs)] * len(cells), 0, 0, self.job.setting.steps)
         self.stride = self.records * (control.by_block and not self.run.remains)
-        self.blank, self.pools = self.executable.blank, []
+        self.blank, self.pools = self.executable.blank(), []
         if self.run.remains:
             self.stage = self.stage._replace(end=self._stage_end(0))
             self.pools = [Pool.empty(self.run, len(runs), self.records) for _ in cells]

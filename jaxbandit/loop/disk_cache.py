@@ -87,7 +87,8 @@ def _surroundings(device: Any) -> tuple[Any, ...]:
 @functools.cache
 def _primitives_of_jax() -> set[Primitive]:
     modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax._src")]
-    return {x for module in modules for x in list(vars(module).values()) if type(x) is Primitive}
+    values = (x for module in modules for x in list(vars(module).values()))
+    return {x for x in values if issubclass(type(x), Primitive)}
 
 
 def _checksum(name: str, data: bytes) -> bytes:

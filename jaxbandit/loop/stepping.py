@@ -50,7 +50,9 @@ def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]
         (table, *kept), column = rows, 0
         for curve in curves:
             corner = filled.astype(np.uint32), np.uint32(column)
-            table = lax.dynamic_update_slice(table, curve.astype(table.dtype).reshape(1, -1), corner)
+            table = lax.dynamic_update_slice(
+                table, curve.astype(table.dtype).reshape(1, -1), corner
+            )
             column += curve.size
         if kept:  # a branch would copy them
             kept = lax.fori_loop(np.int32(0), is_due, keep, kept)

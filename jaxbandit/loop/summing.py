@@ -61,4 +61,5 @@ def add_rows(
     if not block.on_cpu:
         return add(sums)
     # A loop of at most one round, since a branch would copy the sums.
-    return lax.while_loop(lambda c: c[0], lambda c: (False, add(c[1])), (filled > 0, sums))[1]
+    start: Any = filled > 0, sums
+    return lax.while_loop(lambda c: c[0], lambda c: (False, add(c[1])), start)[1]
