@@ -29,14 +29,11 @@ for _ in range(5):
 
 _TIMED = """
 import time, jaxbandit as jb
-from jaxbandit import simulate
-from jaxbandit.agents import *
-from jaxbandit.envs import *
-from benchmarks.textbook import *
-coins, sizes = Bernoulli(UniformMeans(10)), dict(runs=1000, progress=False)
-started = time.perf_counter()
+from jaxbandit import agents as a, envs as e
+from benchmarks.textbook import TextbookUCB
+coins, started = e.Bernoulli(e.UniformMeans(10)), time.perf_counter()
 for n in {}:
-    simulate({}, **sizes)
+    jb.simulate({}, runs=1000, progress=False)
     print(time.perf_counter() - started)
 """
 
@@ -70,29 +67,34 @@ def figure():
 
 
 def first_calls():
-    """Seconds for a new process's first call, 1,000 runs × 1,000 steps"""
-    four = "[EpsilonGreedy(), UCB(), GradientBandit(), BetaThompson()]"
+    """Seconds for a new process's first call, the imports that it needs included, 1,000 runs × 1,000 steps"""
+    four = "[a.EpsilonGreedy(), a.UCB(), a.GradientBandit(), a.BetaThompson()]"
     rows = {}
-    for agent in ("UCB()", "BetaThompson()", "TextbookUCB()", four):
+    for agent in ("a.UCB()", "a.BetaThompson()", "TextbookUCB()", four):
         study = f"{agent}, coins, steps=1000"
         empty, filled = _with_empty_and_filled_cache(lambda s=study, **x: _seconds([0], s, **x)[0])
-        rows[agent] = {"empty cache": empty, "filled": filled, "ratio": empty / filled}
+        rows[agent.replace("a.", "")] = {
+            "empty cache": empty,
+            "filled": filled,
+            "ratio": empty / filled,
+        }
     return pd.DataFrame(rows).T
 
 
 def new_values():
     """Six values in turn from an empty cache, 1,000 runs and by default 1,000 steps"""
     counts, horizons = [5, 10, 25, 50, 100, 250], [500, 1000, 1001, 2000, 3000, 5000]
+    changing = "e.Bernoulli(e.Piecewise([[0, 1], [1, 0]], [n]))"
     studies = {
-        "horizon": (horizons, "UCB(), coins, steps=n"),
+        "horizon": (horizons, "a.UCB(), coins, steps=n"),
         "horizon, a user's agent": (horizons, "TextbookUCB(), coins, steps=n"),
-        "record_at": ([1, 7, 10, 100, 1000, "log"], "UCB(), coins, steps=1000, record_at=n"),
-        "batch size": (counts, "Batched(BetaThompson(), n), coins, steps=1000"),
-        "burn-in": (counts, "BurnIn(UCB(), n), coins, steps=1000"),
-        "exploring pulls": (counts, "ExploreThenCommit(n), coins, steps=1000"),
-        "change point": (counts, "UCB(), Bernoulli(Piecewise([[0, 1], [1, 0]], [n])), steps=1000"),
-        "window": (counts, "SlidingWindow(UCB(), n), coins, steps=1000"),
-        "delay": (counts, "Delayed(UCB(), n), coins, steps=1000"),
+        "record_at": ([1, 7, 10, 100, 1000, "log"], "a.UCB(), coins, steps=1000, record_at=n"),
+        "batch size": (counts, "a.Batched(a.BetaThompson(), n), coins, steps=1000"),
+        "burn-in": (counts, "a.BurnIn(a.UCB(), n), coins, steps=1000"),
+        "exploring pulls": (counts, "a.ExploreThenCommit(n), coins, steps=1000"),
+        "change point": (counts, f"a.UCB(), {changing}, steps=1000"),
+        "window": (counts, "a.SlidingWindow(a.UCB(), n), coins, steps=1000"),
+        "delay": (counts, "a.Delayed(a.UCB(), n), coins, steps=1000"),
     }
     rows = {}
     for name, study in studies.items():

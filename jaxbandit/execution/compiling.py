@@ -31,7 +31,7 @@ def _zeros(shapes: LoopState) -> LoopState:
 
 
 class Executable:
-    """A kernel loaded or lowered for one device, with its pace. Compiling is apart: it needs no GIL.
+    """A kernel for one device, with its pace. Compiling is apart from lowering: it needs no GIL.
 
     The run has been traced, so whatever fails from here on is the engine's doing. It then tries
     again without its hints to XLA, and last with plain `jax.vmap`.
@@ -53,7 +53,7 @@ class Executable:
 
     def _take(self, frame: Frame, kinds: list[Kind], length: int) -> None:
         self.kinds, self.length = kinds, length
-        there = jax.sharding.SingleDeviceSharding(self._device)
+        there = jax.device_put(0, self._device).sharding
         zeros = blank(self._run, frame, kinds)
         self._shapes = jax.tree.map(lambda x: _abstract(x, there), zeros)
         self.blank: Callable[[], LoopState]
