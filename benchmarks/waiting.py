@@ -67,7 +67,7 @@ def figure():
 
 
 def first_calls():
-    """Seconds for a new process's first call, the imports that it needs included, 1,000 runs × 1,000 steps"""
+    """Seconds for a new process's first call with its imports, 1,000 runs × 1,000 steps"""
     four = "[a.EpsilonGreedy(), a.UCB(), a.GradientBandit(), a.BetaThompson()]"
     rows = {}
     for agent in ("a.UCB()", "a.BetaThompson()", "TextbookUCB()", four):
