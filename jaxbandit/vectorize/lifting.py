@@ -10,9 +10,8 @@ from jaxbandit.vectorize.lanes import SAME, Kind
 from jaxbandit.vectorize.primitives import COMPARISONS, ELEMENTWISE
 from jaxbandit.vectorize.program import Op, Program, Var
 
-Rule = Callable[
-    [Op | None, np.ndarray, bool], bool
-]  # the reader, the constant, and if it is shared
+# Takes the reader, the constant, and whether all runs share that work.
+Rule = Callable[[Op | None, np.ndarray, bool], bool]
 
 _ARITHMETIC = {name for name in ELEMENTWISE if not name.startswith("shift")} | {"broadcast_in_dim"}
 
