@@ -96,13 +96,24 @@ class Block:
         axes = tuple(range(len(value.shape)) if axes is None else axes)
         full = (*shape, self.width)
         if value.kind is SAME:
-            return lax.broadcast_in_dim(value.array, full, axes)
+            wide = lax.broadcast_in_dim(value.array, full, axes)
+            is_pair = value.array.size == 2 and has_bits(wide.dtype) and wide.dtype.itemsize == 4
+            return self._spelt_out(wide) if is_pair and self.on_cpu and self.width <= 16 else wide
         if self.on_cpu and np.prod(shape) > np.prod(value.shape):
             self.store(value)  # or each arm would compute it again
         array = self.lanes(value)
         return (
             array if array.shape == full else lax.broadcast_in_dim(array, full, (*axes, len(shape)))
         )
+
+    def _spelt_out(self, wide: Array) -> Array:
+        """A broadcast, written out in memory as if its lanes could differ.
+
+        With AVX-512, LLVM can abort on two 32-bit numbers that a float64 loop spreads over lanes.
+        """
+        lanes = lax.broadcasted_iota(np.uint32, wide.shape, wide.ndim - 1)
+        bits = self.stored(as_bits(wide) ^ (lanes & self.hidden_zero(np.uint32)))
+        return from_bits(bits, wide.dtype)
 
     def hidden_zero(self, dtype: Any) -> Array:
         """A zero that no compiler can foresee: a block's first run is a multiple of four."""

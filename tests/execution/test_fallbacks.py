@@ -87,3 +87,13 @@ def test_a_wrapper_is_an_argument_of_jit():
 
     with jax.numpy_dtype_promotion("strict"):
         assert np.isfinite(regret(agents.Delayed(agents.UCB(), 3)))
+
+
+def test_two_arms_in_float64_and_few_lanes_do_not_abort_the_compiler(tmp_path):
+    code = """
+        import jaxbandit as jb
+
+        run = jb.replay(jb.agents.EpsilonGreedy(0.5), jb.envs.Gaussian([1e6, 1e6 + 9]), steps=40)
+        print(run.state_value.dtype, *run.probabilities[-1].values)
+    """
+    assert run_script(tmp_path, code).split() == ["float64", "0.25", "0.75"]
