@@ -11,11 +11,11 @@ from jaxbandit.vectorize import compat
 from jaxbandit.vectorize.primitives import MATRICES
 from jaxbandit.vectorize.program import Program
 
+# Never xla_cpu_copy_insertion_use_region_analysis: it lets a loop overwrite its counter before an
+# inner loop has read it.
 CPU_OPTIONS: dict[str, Any] = {
     # Higher levels unroll the loops over lanes before they vectorise them, and compile slower.
     "xla_backend_optimization_level": 1,
-    # Finds an order in which a ring buffer needs no copy.
-    "xla_cpu_copy_insertion_use_region_analysis": True,
     # XLA prefers 256 bits, and so leaves half of AVX-512 unused.
     "xla_cpu_prefer_vector_width": 512,
     # Library calls cannot be inside one function.
