@@ -12,7 +12,7 @@ from jaxbandit.loop.chunk import make_chunk
 from jaxbandit.loop.plan import LONGEST_CHUNK, Frame
 from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize import batching, in_place, philox, variation
-from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value
+from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value, fresh
 from jaxbandit.vectorize.program import Program, abstract
 from jaxbandit.vectorize.xla import as_one_function, is_one_function
 
@@ -179,7 +179,7 @@ class Kernel:
 
         def call(program: Program, given: list[Value], carry: list[Array]) -> list[Value]:
             args = [*map(Value, numbers, self.given), Value(jnp.uint64(0), PATH)]
-            args += [Value(value.array, value.kind) for value in given]
+            args += fresh(given)
             return self.evaluate(block, program, [*args, *map(Value, carry, self.kinds)])
 
         def as_carry(values: list[Value]) -> list[Array]:

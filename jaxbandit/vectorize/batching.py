@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit.vectorize import in_place, philox, reuse, variation
-from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value, any_lane
+from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value, any_lane, fresh
 from jaxbandit.vectorize.primitives import COSTLY, COSTLY_SIZE, LOOPS, SMALL_STATE
 from jaxbandit.vectorize.program import Op, Program
 from jaxbandit.vectorize.rules import indexing
@@ -72,13 +72,8 @@ def _apply(
     return _vmap(block, op.bind, args)
 
 
-def _fresh(args: list[Value]) -> list[Value]:
-    """A nested program gets its own Values, since they cache arrays of its scope."""
-    return [Value(arg.array, arg.kind) for arg in args]
-
-
 def _call(block: Block, program: Program, args: list[Value], out: Sequence[Kind]) -> list[Array]:
-    values = evaluate(block, program, _fresh(args))
+    values = evaluate(block, program, fresh(args))
     return [block.convert(value, kind) for value, kind in zip(values, out, strict=True)]
 
 
@@ -177,7 +172,7 @@ def _while(block: Block, op: Op, args: list[Value], loop: variation.WhileKinds) 
         return _call(block, test, args[:a] + _values(carry, loop.carry), [kind])[0]
 
     def advance(carry: list[Array]) -> list[Array]:
-        moved = evaluate(block, body, _fresh(args[a:b]) + _values(carry, loop.carry))
+        moved = evaluate(block, body, fresh(args[a:b]) + _values(carry, loop.carry))
         for value, var in zip(moved, test.inputs[a:], strict=True):
             if var in test.used:  # or the test would compute it again
                 reuse.store_if_long(block, value)

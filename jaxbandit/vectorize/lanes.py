@@ -49,6 +49,17 @@ def from_bits(bits: Array, dtype: Any) -> Array:
     return bits != 0 if dtype == np.dtype(bool) else lax.bitcast_convert_type(bits, dtype)
 
 
+def unfused(product: Array, zero: Array) -> Array:
+    """The same floats, rounded now and not in a multiply-add. No compiler may foresee `zero`."""
+    bits = as_bits(product)
+    return from_bits(bits ^ zero.astype(bits.dtype), product.dtype)
+
+
+def fresh(values: Sequence[Value]) -> list[Value]:
+    """A nested program gets its own Values, since they cache arrays of its scope."""
+    return [Value(value.array, value.kind) for value in values]
+
+
 def has_bits(dtype: Any) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
 
@@ -133,9 +144,7 @@ class Block:
         return from_bits(bits ^ flips, old.dtype)
 
     def unfused(self, product: Array) -> Array:
-        """The same floats, rounded now and not as part of a multiply-add."""
-        bits = as_bits(product)
-        return from_bits(bits ^ self.hidden_zero(bits.dtype), product.dtype)
+        return unfused(product, self.hidden_zero(np.uint32))
 
     def stored(self, x: Array) -> Array:
         """The same array, which XLA will compute once, whatever reads it."""

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.vectorize.lanes import as_bits, from_bits, has_bits
+from jaxbandit.vectorize.lanes import has_bits, unfused
 from jaxbandit.vectorize.primitives import ELEMENTWISE
 from jaxbandit.vectorize.program import Op, Program, Var
 from jaxbandit.vectorize.rules.indexing import COMBINE, Mode
@@ -199,14 +199,11 @@ def operations(program: Program) -> int:
 def evaluate(program: Program, args: Sequence[Any], zero: Array) -> list[Any]:
     """Arguments and results may be whole or apart. No compiler may foresee that `zero` is 0."""
 
-    def rounded(x: Array) -> Array:
-        """Two kernels may each compute x, and only one of them as part of a multiply-add."""
-        return from_bits((bits := as_bits(x)) ^ zero.astype(bits.dtype), x.dtype)
-
     def apply(op: Op, values: list[Any]) -> list[Any]:
         out = _RULES[op.name](op, *map(apart, values)) if _has_rule(op) else []
         if out and op.name in _PRODUCTS and op.outputs[0].dtype.kind == "f":
-            return [_each(rounded, out[0])]
+            # Two kernels may each compute it, and only one of them in a multiply-add.
+            return [_each(lambda x: unfused(x, zero), out[0])]
         return out or op.bind(*map(whole, values))
 
     return program.interpret(args, apply, lambda value: value)
