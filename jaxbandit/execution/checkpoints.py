@@ -69,7 +69,7 @@ class Store:
             job = cell.job
             where = SOURCE_DIGEST, jax.__version__, local_devices()[0].device_kind
             what = cell.compiled.fingerprint, job.plan.task_size, job.seed, job.levels
-            frame = job.plan.frame  # but not what the free memory decides
+            frame = job.plan.frame  # without the chunk's size, which follows the free memory
             how = frame.width, frame.records, frame.on_cpu, frame.rewrite
             digest = hashlib.sha256(repr((where, what, how)).encode())
             for array in (job.record_at, *cell.numbers):

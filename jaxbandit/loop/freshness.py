@@ -43,9 +43,9 @@ def is_built_in(value: Any) -> bool:
 
 def _definitions() -> list[Any]:
     found: list[Any] = []
-    for name in [name for name in sys.modules.copy() if name[:10] == "jaxbandit."]:
+    for name, module in sys.modules.copy().items():
         if name.startswith(_BUILT_IN):
-            found += (values := list(vars(sys.modules[name]).values()))
+            found += (values := list(vars(module).values()))
             for value in values:
                 if isinstance(value, type) and value.__module__ == name:
                     found += vars(value).values()
