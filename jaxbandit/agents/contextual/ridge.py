@@ -3,6 +3,7 @@
 With A = ridge I + Σ xxᵀ, the state holds θ = A⁻¹ Σ rx and a square root S of the inverse, so
 A⁻¹ = SSᵀ. Potter's update changes S by one outer product. Unlike an inverse that is updated
 directly, SSᵀ cannot stop being positive definite, and S also turns noise into posterior draws.
+Nothing here forms xxᵀ, which would lose half the digits.
 """
 
 from typing import Any, NamedTuple
@@ -12,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.agent import Pull
-from jaxbandit.core.trimming import Needs
 
 
 def product(subscripts: str, *arrays: Array) -> Array:
@@ -47,70 +47,68 @@ def changed(state: Any, pull: Pull, change: Any) -> Any:
     return jax.tree.map(lambda x, entry: x.at[pull.arm].set(entry), state, new)
 
 
-class Data(NamedTuple):
-    """The sums themselves, which only forgetting needs."""
-
-    gram: Array  # Σ xxᵀ
-    moment: Array  # Σ rx
-
-    def trimmed(self, needs: Needs) -> "Data | None":
-        return self if needs.removing or needs.fading else None
-
-    def plus(self, x: Array, reward: Any, sign: int) -> "Data":
-        return Data(self.gram + sign * jnp.outer(x, x), self.moment + sign * reward * x)
-
-
 class Ridge(NamedTuple):
     """One model, or one for each arm along a first axis."""
 
     theta: Array
     root: Array  # S
     information: Array  # ln det(A / ridge)
-    data: Any
+    pulls: Array
 
     @classmethod
     def start(cls, shape: tuple[int, ...], ridge: Any) -> "Ridge":
         root = jnp.broadcast_to(jnp.eye(shape[-1]) / jnp.sqrt(ridge), (*shape, shape[-1]))
-        zeros = jnp.zeros(shape)
-        return cls(zeros, root, jnp.zeros(shape[:-1]), Data(jnp.zeros_like(root), zeros))
-
-    @classmethod
-    def solved(cls, data: Data, ridge: Any) -> "Ridge":
-        identity = jnp.broadcast_to(jnp.eye(data.gram.shape[-1]), data.gram.shape)
-        lower = jnp.linalg.cholesky(data.gram + ridge * identity)
-        inverse = jax.scipy.linalg.solve_triangular(lower, identity, lower=True)
-        theta = product(
-            "...ji,...j->...i", inverse, product("...ij,...j->...i", inverse, data.moment)
-        )
-        information = jnp.log(jnp.sum(lower * identity, -1) ** 2 / ridge).sum(-1)
-        return cls(theta, inverse.mT, information, data)
+        return cls(jnp.zeros(shape), root, jnp.zeros(shape[:-1]), jnp.zeros(shape[:-1], jnp.int32))
 
     def widths(self, context: Array) -> Array:
-        """√(xᵀA⁻¹x) for each arm."""
+        """Return √(xᵀA⁻¹x) for each arm."""
         whitened = product("ij,ai->aj" if self.theta.ndim == 1 else "aij,i->aj", self.root, context)
         return jnp.sqrt(jnp.sum(whitened**2, -1))
 
-    def observe(self, pull: Pull) -> "Ridge":
-        def potter(model: Ridge, x: Array) -> Ridge:
-            v = product("ij,i->j", model.root, x)
-            gain, spread = product("ij,j->i", model.root, v), jnp.sum(v * v)
-            share = 1 / (1 + spread)
-            return Ridge(
-                model.theta + share * (pull.reward - jnp.sum(x * model.theta)) * gain,
-                model.root - jnp.outer(share / (1 + jnp.sqrt(share)) * gain, v),
-                model.information + jnp.log1p(spread),
-                model.data and model.data.plus(x, pull.reward, 1),
-            )
-
-        return changed(self, pull, potter)
-
-    def remove(self, pull: Pull, ridge: Any) -> "Ridge":
-        return changed(
-            self, pull, lambda m, x: Ridge.solved(m.data.plus(x, pull.reward, -1), ridge)
+    def _potter(self, x: Array, reward: Any, sign: int, least: Any = None) -> "Ridge":
+        """Add a row to one model, or with sign -1 take it out. det A changes by 1 + growth."""
+        v = product("ij,i->j", self.root, x)
+        gain, growth = product("ij,j->i", self.root, v), sign * jnp.sum(v * v)
+        growth = growth if least is None else jnp.maximum(growth, least - 1)
+        share = 1 / (1 + growth)
+        return Ridge(
+            self.theta + sign * share * (reward - jnp.sum(x * self.theta)) * gain,
+            self.root - jnp.outer(sign * share / (1 + jnp.sqrt(share)) * gain, v),
+            self.information + jnp.log1p(growth),
+            self.pulls + sign,
         )
 
+    def _or_prior(self, empty: Array, ridge: Any) -> "Ridge":
+        def chosen(prior: Array, own: Array) -> Array:
+            return jnp.where(jnp.expand_dims(empty, range(empty.ndim, own.ndim)), prior, own)
+
+        return Ridge(*map(chosen, Ridge.start(self.theta.shape, ridge), self))
+
+    def observe(self, pull: Pull) -> "Ridge":
+        return changed(self, pull, lambda model, x: model._potter(x, pull.reward, 1))
+
+    def remove(self, pull: Pull, ridge: Any) -> "Ridge":
+        def without(model: Ridge, x: Array) -> Ridge:
+            # The ridge stays in A, which bounds the fall of det A where rounding would not.
+            least = jnp.maximum(ridge / (ridge + jnp.sum(x * x)), jnp.finfo(x.dtype).eps)
+            return model._potter(x, pull.reward, -1, least)._or_prior(model.pulls <= 1, ridge)
+
+        return changed(self, pull, without)
+
     def discount(self, factors: Array, ridge: Any) -> "Ridge":
-        """The ridge is the prior, and does not fade."""
+        """Make A into γA + cI with c = (1 - γ) ridge, so that the ridge does not fade.
+
+        The new inverse is S (γI + cSᵀS)⁻¹ Sᵀ. The matrix in the middle has eigenvalues from γ to 1,
+        so it can be factored whatever the features' scales.
+        """
         factors = factors.min() if self.theta.ndim == 1 else factors
-        faded = (x * jnp.expand_dims(factors, range(factors.ndim, x.ndim)) for x in self.data)
-        return Ridge.solved(Data(*faded), ridge)
+        gamma = jnp.where(factors > 0, factors, 1)[..., None, None]
+        identity = jnp.broadcast_to(jnp.eye(self.root.shape[-1]), self.root.shape)
+        c = (1 - gamma) * ridge
+        middle = gamma * identity + c * product("...ki,...kj->...ij", self.root, self.root)
+        lower = jnp.linalg.cholesky(middle)
+        root = jax.scipy.linalg.solve_triangular(lower, self.root.mT, lower=True).mT
+        shrink = product("...ij,...j->...i", root, product("...ij,...i->...j", root, self.theta))
+        information = self.information + 2 * jnp.log(jnp.sum(lower * identity, -1)).sum(-1)
+        faded = Ridge(self.theta - c[..., 0] * shrink, root, information, self.pulls)
+        return faded._or_prior(factors == 0, ridge)
