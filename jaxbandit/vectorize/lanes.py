@@ -12,6 +12,8 @@ from jax import Array, lax
 
 from jaxbandit.vectorize import philox
 
+_UNROLLED, _SHUFFLED = 16, 64  # the most lanes, and numbers, for which LLVM does so
+
 
 class Kind(enum.Enum):
     SAME = "one value for all runs, with no lane axis"
@@ -61,7 +63,7 @@ def fresh(values: Sequence[Value]) -> list[Value]:
 
 
 def has_bits(dtype: Any) -> bool:
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return isinstance(dtype, np.dtype) and (dtype.kind in "biuf" or dtype == jnp.bfloat16)
 
 
 @dataclasses.dataclass(eq=False)
@@ -94,10 +96,10 @@ class Block:
         if value.kind is VARIES:
             return value.array
         full = (*value.shape, self.width)
-        wide = lax.broadcast_in_dim(value.array, full, range(len(value.shape)))
         if value.kind is SAME:
-            return wide
-        return philox.key(self.seed, wide, lax.broadcast(self.runs, value.shape))
+            return self._spread(value.array, full, range(len(value.shape)))
+        paths = lax.broadcast_in_dim(value.array, full, range(len(value.shape)))
+        return philox.key(self.seed, paths, lax.broadcast(self.runs, value.shape))
 
     def convert(self, value: Value, kind: Kind) -> Array:
         return value.array if value.kind is kind else self.lanes(value)
@@ -107,9 +109,7 @@ class Block:
         axes = tuple(range(len(value.shape)) if axes is None else axes)
         full = (*shape, self.width)
         if value.kind is SAME:
-            wide = lax.broadcast_in_dim(value.array, full, axes)
-            is_pair = value.array.size == 2 and has_bits(wide.dtype) and wide.dtype.itemsize == 4
-            return self._spelt_out(wide) if is_pair and self.on_cpu and self.width <= 16 else wide
+            return self._spread(value.array, full, axes)
         if self.on_cpu and np.prod(shape) > np.prod(value.shape):
             self.store(value)  # or each arm would compute it again
         array = self.lanes(value)
@@ -117,14 +117,20 @@ class Block:
             array if array.shape == full else lax.broadcast_in_dim(array, full, (*axes, len(shape)))
         )
 
-    def _spelt_out(self, wide: Array) -> Array:
-        """A broadcast, written out in memory as if its lanes could differ.
+    def _spread(self, x: Array, full: tuple[int, ...], axes: Sequence[int]) -> Array:
+        """Broadcast an array that all runs share over the lanes.
 
-        With AVX-512, LLVM can abort on two 32-bit numbers that a float64 loop spreads over lanes.
+        LLVM unrolls a loop over few lanes, and then shuffles such an array in a register. With
+        AVX-512 it aborts the process if it loaded that as a vector of only 64 bits. So the array
+        goes through memory as 64-bit numbers, of which no vector is that short.
         """
-        lanes = lax.broadcasted_iota(np.uint32, wide.shape, wide.ndim - 1)
-        bits = self.stored(as_bits(wide) ^ (lanes & self.hidden_zero(np.uint32)))
-        return from_bits(bits, wide.dtype)
+        is_narrow = has_bits(x.dtype) and x.dtype.itemsize < 8 and 1 < x.size <= _SHUFFLED
+        if not (is_narrow and self.on_cpu and 1 < self.width <= _UNROLLED):
+            return lax.broadcast_in_dim(x, full, axes)
+        bits = as_bits(x)
+        words = lax.broadcast_in_dim(self.stored(bits.astype(np.uint64)), full, axes)
+        zeros = lax.broadcasted_iota(np.uint64, full, len(full) - 1) & self.hidden_zero(np.uint64)
+        return from_bits((words ^ zeros).astype(bits.dtype), x.dtype)
 
     def hidden_zero(self, dtype: Any) -> Array:
         """A zero that no compiler can foresee: a block's first run is a multiple of four."""
