@@ -19,7 +19,7 @@ from jaxbandit.agents.contextual.ridge import Ridge
 from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.context import in_context, reads_context
-from jaxbandit.core.environment import Environment
+from jaxbandit.core.environment import Environment, RewardModel
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.spec import Spec, specs_in
 from jaxbandit.loop.faults import SimulationError
@@ -54,6 +54,9 @@ class _TwoRewards(envs.Family):
     @property
     def support(self) -> Support:
         return self.within
+
+    def reward_model(self, steps: int) -> RewardModel:
+        return super().reward_model(steps)._replace(sd=(self.high - self.low) / 2)
 
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         return jnp.where(

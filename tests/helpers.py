@@ -13,7 +13,8 @@ import numpy as np
 
 import jaxbandit as jb
 from jaxbandit import envs
-from jaxbandit.core.interaction import Interaction, cast_like
+from jaxbandit.core.interaction import Interaction
+from jaxbandit.core.states import cast_like
 from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.precision import precision_for, scale_of

@@ -1,6 +1,3 @@
-from .action_values import ActionMoments as ActionMoments
-from .action_values import ActionValues as ActionValues
-from .action_values import AveragingAgent as AveragingAgent
 from .adversarial import Exp3 as Exp3
 from .adversarial import Exp3IX as Exp3IX
 from .adversarial import Exp3S as Exp3S
@@ -26,6 +23,9 @@ from .contextual.logistic import LogisticThompson as LogisticThompson
 from .contextual.per_context import PerContext as PerContext
 from .elimination import SuccessiveElimination as SuccessiveElimination
 from .epsilon_greedy import EpsilonGreedy as EpsilonGreedy
+from .estimates import ActionMoments as ActionMoments
+from .estimates import ActionValues as ActionValues
+from .estimates import AveragingAgent as AveragingAgent
 from .gradient import GradientBandit as GradientBandit
 from .identification.fixed_budget import SequentialHalving as SequentialHalving
 from .identification.fixed_budget import SuccessiveRejects as SuccessiveRejects
@@ -52,11 +52,11 @@ from .wrappers.assignment import FixedControl as FixedControl
 from .wrappers.assignment import Floor as Floor
 from .wrappers.base import Wrapper as Wrapper
 from .wrappers.detectors import CUSUM as CUSUM
-from .wrappers.detectors import GLR as GLR
 from .wrappers.detectors import Detector as Detector
 from .wrappers.detectors import WindowTest as WindowTest
 from .wrappers.forgetting import Discounted as Discounted
 from .wrappers.forgetting import SlidingWindow as SlidingWindow
+from .wrappers.glr import GLR as GLR
 from .wrappers.restarting import Restarting as Restarting
 from .wrappers.timing import Batched as Batched
 from .wrappers.timing import Delay as Delay

@@ -1,14 +1,16 @@
-"""Two common ways to choose an arm."""
+"""Three common ways to choose an arm."""
 
 import abc
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.agent import Agent as Agent
 from jaxbandit.core.agent import Pull as Pull
 from jaxbandit.core.agent import Scalar, State
 from jaxbandit.core.schedule import at_step as at_step
-from jaxbandit.sampling import best_arms, categorical, random_argmax
+from jaxbandit.sampling import bernoulli, best_arms, categorical, random_argmax
 
 
 class IndexAgent(Agent[State]):
@@ -16,10 +18,10 @@ class IndexAgent(Agent[State]):
 
     @abc.abstractmethod
     def index(self, state: State, t: Scalar) -> Array:
-        """One score for each arm."""
+        """Return one score for each arm."""
 
     def ranking(self, state: State, t: Scalar) -> Array:
-        """Scores with the index's best arms. Override it where rounding ties unequal indices."""
+        """Return the scores that decide. Override it where rounding ties unequal indices."""
         return self.index(state, t)
 
     def select(self, key: Array, state: State, t: Scalar) -> Array:
@@ -34,7 +36,19 @@ class PolicyAgent(Agent[State]):
 
     @abc.abstractmethod
     def probabilities(self, state: State, t: Scalar) -> Array:
-        """The chance of each arm at step t."""
+        """Return the chance of each arm at step t."""
 
     def select(self, key: Array, state: State, t: Scalar) -> Array:
         return categorical(key, self.probabilities(state, t))
+
+
+def select_greedily(key: Array, scores: Array, epsilon: Scalar) -> Array:
+    """With chance ε return any arm, and otherwise one with the best score."""
+    explore_key, tie_key = jax.random.split(key)
+    return random_argmax(tie_key, scores, among_all=bernoulli(explore_key, epsilon))
+
+
+def greedy_chances(scores: Array, epsilon: Scalar) -> Array:
+    """Return the chance that `select_greedily` gives each arm."""
+    epsilon = jnp.clip(epsilon, 0, 1)
+    return epsilon / len(scores) + (1 - epsilon) * best_arms(scores)

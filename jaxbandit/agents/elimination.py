@@ -1,21 +1,19 @@
-from typing import Any, NamedTuple, final
+import dataclasses
+from typing import final
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.action_values import ActionValues, observe
 from jaxbandit.agents.base import IndexAgent
+from jaxbandit.agents.estimates import ActionValues, WithValues
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, OPEN_FRACTION, POSITIVE
 from jaxbandit.sampling import random_argmax
 from jaxbandit.support import REAL, UNIT, Support
 
 
-class Survivors(NamedTuple):
-    value: Array
-    count: Array  # type: ignore[assignment]
-    total: Any
-    tail: Any
+@dataclasses.dataclass(frozen=True)
+class Survivors(WithValues):
     active: Array
 
 
@@ -42,20 +40,20 @@ class SuccessiveElimination(IndexAgent[Survivors]):
         return UNIT if self.sd is None else REAL
 
     def init(self, arms: int, horizon: int) -> Survivors:
-        return Survivors(*ActionValues.start(arms), jnp.ones(arms, bool))
+        return Survivors(ActionValues.start(arms), jnp.ones(arms, bool))
 
     def index(self, state: Survivors, t: Scalar) -> Array:
         return jnp.where(state.active, -state.count, jnp.iinfo(jnp.int32).min)
 
     def update(self, state: Survivors, pull: Pull) -> Survivors:
-        state = observe(state, pull)
+        state = state.observe(pull)
         rounds = -self.index(state, pull.t).max()
         round_ends = state.active[pull.arm] & (state.count[pull.arm] == rounds)
         n = jnp.maximum(rounds, 1).astype(float)
         radius = jnp.sqrt(jnp.log(self.c * len(state.value) * n**2 / self.delta) / n)
         radius = radius if self.sd is None else 2 * self.sd * radius
         behind = self._scores(state).max() - state.value >= 2 * radius
-        return state._replace(active=state.active & ~(round_ends & behind))
+        return state.replace(active=state.active & ~(round_ends & behind))
 
     def recommend(self, key: Array, state: Survivors) -> Array:
         return random_argmax(key, self._scores(state))

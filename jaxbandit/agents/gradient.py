@@ -1,4 +1,3 @@
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
@@ -8,11 +7,11 @@ import optax
 from jax import Array
 
 from jaxbandit.agents.base import PolicyAgent
+from jaxbandit.agents.optimizing import descend
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.core.schedule import Scheduled, at_step, require_schedules
 from jaxbandit.sampling.special import softmax
-from jaxbandit.vectorize.program import is_key
 
 
 class Preferences(NamedTuple):
@@ -22,35 +21,22 @@ class Preferences(NamedTuple):
     optimizer: Any
 
 
-def _rekeyed(memory: Any, key: Array | None) -> Any:
-    """An optimiser that adds noise starts every run from one key, so mix in this pull's."""
-
-    def mixed(leaf: Any) -> Any:
-        if key is None or not is_key(leaf):
-            return leaf
-        return functools.reduce(jax.random.fold_in, jax.random.bits(key, (2,), jnp.uint32), leaf)
-
-    return jax.tree.map(mixed, memory)
-
-
 def started(agent: Any, weights: Any) -> Preferences:
     optimizer = agent.optimizer(at_step(agent.step_size, 1)).init(weights)
     return Preferences(weights, jnp.zeros(()), jnp.zeros((), jnp.int32), optimizer)
 
 
 def ascended(agent: Any, state: Preferences, pull: Pull, chance: Array, score: Any) -> Preferences:
-    """One step along (r - r̄) × `score`, the gradient of the logarithm of the arm's `chance`."""
+    """Take one step along (r - r̄) × `score`, where the score is ∇ ln of the arm's `chance`."""
     count = state.count + 1
     mean_reward = state.mean_reward + (pull.reward - state.mean_reward) / count
     advantage = pull.reward - mean_reward if agent.baseline else pull.reward
     if pull.probability is not None:
         advantage = advantage * (chance / pull.probability)
     optimizer = agent.optimizer(at_step(agent.step_size, count if pull.t is None else pull.t))
-    descent = jax.tree.map(lambda x: -advantage * x, score)  # Optax descends
-    change, memory = optimizer.update(
-        descent, _rekeyed(state.optimizer, pull.key), state.preference
-    )
-    return Preferences(jax.tree.map(jnp.add, state.preference, change), mean_reward, count, memory)
+    loss_gradient = jax.tree.map(lambda x: -advantage * x, score)
+    weights, memory = descend(optimizer, state.preference, loss_gradient, state.optimizer, pull.key)
+    return Preferences(weights, mean_reward, count, memory)
 
 
 @final

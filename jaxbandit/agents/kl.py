@@ -5,26 +5,19 @@ from typing import final
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.action_values import ActionValues, AveragingAgent, unpulled_first
 from jaxbandit.agents.base import IndexAgent
+from jaxbandit.agents.estimates import ActionValues, AveragingAgent, unpulled_first
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
-from jaxbandit.core.divergences import FAMILIES, FAMILY_NAMES, nearness_to_one
+from jaxbandit.core.divergences import FAMILIES, FAMILY_NAMES, upper_bound_ranks
 from jaxbandit.core.divergences import divergence as divergence
 from jaxbandit.core.divergences import kl_upper_bound as kl_upper_bound
-from jaxbandit.core.spec import Spec
 from jaxbandit.support import Support
 
 
-class _Judged:
-    """Not fields, so that each agent places its own."""
-
-    family: str
-    sd: float
-
-
-class OfFamily(Spec, _Judged):
-    """An agent that judges by the divergence of one family of rewards."""
+class _ByDivergence(IndexAgent[ActionValues], AveragingAgent[ActionValues]):
+    family: str = "bernoulli"
+    sd: float = 1.0
 
     instead = "family='gaussian'"
 
@@ -34,11 +27,6 @@ class OfFamily(Spec, _Judged):
     @property
     def accepts(self) -> Support:
         return FAMILIES[self.family].support
-
-
-class _ByDivergence(OfFamily, IndexAgent[ActionValues], AveragingAgent[ActionValues]):
-    family: str = "bernoulli"
-    sd: float = 1.0
 
 
 @final
@@ -63,12 +51,8 @@ class KLUCB(_ByDivergence):
         return unpulled_first(state.count, bound)
 
     def ranking(self, state: ActionValues, t: Scalar) -> Array:
-        index = self.index(state, t)
-        if self.family != "bernoulli":
-            return index
-        rounds_to_one = (index > 1 - 16 * jnp.finfo(index.dtype).eps) & (state.count > 0)
-        nearness = nearness_to_one(state.value, self._budget(state, t))
-        return jnp.where(rounds_to_one, nearness, index)
+        ranks = upper_bound_ranks(self.family, state.value, self._budget(state, t), self.sd)
+        return unpulled_first(state.count, ranks)
 
 
 @final

@@ -1,25 +1,22 @@
-from typing import Any, NamedTuple, final
+import dataclasses
+from typing import final
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents import action_values
-from jaxbandit.agents.action_values import ActionValues, unpulled_first
 from jaxbandit.agents.base import IndexAgent
-from jaxbandit.core.agent import Pull, Scalar
+from jaxbandit.agents.estimates import ActionValues, AveragingAgent, WithValues, unpulled_first
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE
 
 
-class HorizonValues(NamedTuple):
-    value: Array
-    count: Array  # type: ignore[assignment]
-    total: Any
-    tail: Any
+@dataclasses.dataclass(frozen=True)
+class HorizonValues(WithValues):
     horizon: Array | None
 
 
 @final
-class MOSS(IndexAgent[HorizonValues]):
+class MOSS(IndexAgent[HorizonValues], AveragingAgent[HorizonValues]):
     """Pull the largest Q + c √(ln⁺(T / (k N)) / N), for horizon T and k arms.
 
     c = 1 is Audibert and Bubeck (2009), for rewards in [0, 1]; for others use twice their sd.
@@ -34,7 +31,7 @@ class MOSS(IndexAgent[HorizonValues]):
 
     def init(self, arms: int, horizon: int) -> HorizonValues:
         return HorizonValues(
-            *ActionValues.start(arms), None if self.anytime else jnp.asarray(horizon, float)
+            ActionValues.start(arms), None if self.anytime else jnp.asarray(horizon, float)
         )
 
     def index(self, state: HorizonValues, t: Scalar) -> Array:
@@ -42,15 +39,6 @@ class MOSS(IndexAgent[HorizonValues]):
         bonus = jnp.sqrt(jnp.maximum(jnp.log(share / state.count), 0) / state.count)
         return unpulled_first(state.count, state.value + self.c * jnp.minimum(bonus, 1e30))
 
-    def update(self, state: HorizonValues, pull: Pull) -> HorizonValues:
-        return action_values.observe(state, pull)
-
     def offers(self, method: str) -> bool:
-        """Forgetting shortens time through t, which the fixed-horizon index does not read."""
+        # Forgetting shortens time through t, which the fixed-horizon index does not read.
         return super().offers(method) and (self.anytime or method not in ("discount", "remove"))
-
-    def discount(self, state: HorizonValues, factors: Array) -> HorizonValues:
-        return action_values.discount(state, factors)
-
-    def remove(self, state: HorizonValues, pull: Pull) -> HorizonValues:
-        return action_values.remove(state, pull)

@@ -1,13 +1,14 @@
 """Baselines with little or no adaptation."""
 
+import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, ClassVar, final
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.action_values import ActionValues, SteppingAgent, observe
 from jaxbandit.agents.base import IndexAgent, PolicyAgent
+from jaxbandit.agents.estimates import ActionValues, SteppingAgent, WithValues
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION, NON_NEGATIVE, POSITIVE
 from jaxbandit.core.schedule import Scheduled, at_step, require_schedules
@@ -35,7 +36,7 @@ class Uniform(Agent[Array]):
 
 
 @final
-class Softmax(PolicyAgent[ActionValues], SteppingAgent):
+class Softmax(PolicyAgent[ActionValues], SteppingAgent[ActionValues]):
     """Boltzmann exploration: draw each arm in proportion to exp(Q / temperature).
 
     Sutton & Barto (1998), equation 2.2. A step of None makes Q the sample average.
@@ -56,11 +57,8 @@ class Softmax(PolicyAgent[ActionValues], SteppingAgent):
         return softmax((state.value - state.value.max()) / temperature)
 
 
-class Commitment(NamedTuple):
-    value: Array
-    count: Array  # type: ignore[assignment]
-    total: Any
-    tail: Any
+@dataclasses.dataclass(frozen=True)
+class Commitment(WithValues):
     pulls: Array  # how many of each arm to explore with
     chosen: Array  # -1 until it commits
 
@@ -79,9 +77,7 @@ class ExploreThenCommit(IndexAgent[Commitment]):
 
     def init(self, arms: int, horizon: int) -> Commitment:
         pulls = self.pulls or math.ceil((horizon / arms) ** (2 / 3) - 1e-9)
-        return Commitment(
-            *ActionValues.start(arms), jnp.int32(min(pulls, 2**31 - 1)), jnp.int32(-1)
-        )
+        return Commitment(ActionValues.start(arms), jnp.int32(min(pulls, 2**31 - 1)), jnp.int32(-1))
 
     def index(self, state: Commitment, t: Any) -> Array:
         best = jnp.where(
@@ -91,11 +87,11 @@ class ExploreThenCommit(IndexAgent[Commitment]):
 
     def update(self, state: Commitment, pull: Pull) -> Commitment:
         exploring = state.count.min() < state.pulls
-        learned = observe(state, pull)
+        learned = state.values.observe(pull)
         # The first pull of a best arm after exploring settles any tie for good.
         settles = ~exploring & (state.chosen < 0) & (state.value[pull.arm] == state.value.max())
-        return learned._replace(
-            value=jnp.where(exploring, learned.value, state.value),
+        return state.replace(
+            values=learned._replace(value=jnp.where(exploring, learned.value, state.value)),
             chosen=jnp.where(settles, pull.arm, state.chosen),
         )
 

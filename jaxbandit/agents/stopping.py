@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.agents.action_values import ActionMoments, AveragingAgent
 from jaxbandit.agents.bayes.posteriors import ScaledT
 from jaxbandit.agents.bayes.quadrature import chance_of_being_best
 from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent
+from jaxbandit.agents.estimates import ActionMoments, AveragingAgent
 from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.agents.wrappers.timing import batch_size, with_timing_of
 from jaxbandit.core.agent import Agent, Pull, Scalar
@@ -64,8 +64,7 @@ class _Judge(Wrapper[_Evidence]):
         return _Evidence(self.agent.update(state.model, pull), state.count.at[pull.arm].add(1))
 
     def probabilities(self, state: _Evidence, t: Scalar) -> Array:
-        model: Any = self.agent
-        chances = chance_of_being_best(model.posterior(state.model))
+        chances = chance_of_being_best(self.agent.posterior(state.model))
         return jnp.where(state.count.min() >= self.least, chances, 0)
 
 

@@ -4,15 +4,13 @@ from typing import final
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.action_values import ActionValues, SteppingAgent, unpulled_first
-from jaxbandit.agents.base import IndexAgent
-from jaxbandit.agents.tails import break_ties
+from jaxbandit.agents.estimates import ActionValues, BonusAgent, unpulled_first
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import FRACTION, NON_NEGATIVE
 
 
 @final
-class UCB(IndexAgent[ActionValues], SteppingAgent):
+class UCB(BonusAgent):
     """Upper confidence bound: pull the arm with the largest Q + c √(ln t / N).
 
     Unpulled arms come first. Sutton & Barto (2018), equation 2.10; c = √2 is UCB1 of Auer,
@@ -24,17 +22,6 @@ class UCB(IndexAgent[ActionValues], SteppingAgent):
 
     def __check_init__(self) -> None:
         self.require(c=NON_NEGATIVE, step_size=FRACTION)
-
-    @property
-    def float32_steps(self) -> float | None:
-        return None if self.c > 0 else 0  # with no bonus, the last digits of Q decide
-
-    def init(self, arms: int, horizon: int) -> ActionValues:
-        wide = jnp.result_type(float) == jnp.float64
-        return ActionValues.start(arms, averaging=self.step_size is None, greedy=wide)
-
-    def ranking(self, state: ActionValues, t: Scalar) -> Array:
-        return break_ties(self.index(state, t), state.tail)
 
     def index(self, state: ActionValues, t: Scalar) -> Array:
         bonus = self.c * jnp.sqrt(jnp.log(t)) / jnp.sqrt(state.count.astype(float))

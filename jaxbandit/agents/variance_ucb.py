@@ -5,8 +5,8 @@ from typing import final
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.action_values import ActionMoments, AveragingAgent, unpulled_first
 from jaxbandit.agents.base import IndexAgent
+from jaxbandit.agents.estimates import ActionMoments, AveragingAgent, unpulled_first
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
 from jaxbandit.support import UNIT, Support

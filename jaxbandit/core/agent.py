@@ -1,7 +1,7 @@
 """What an agent is."""
 
 import abc
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 from jax import Array
 from typing_extensions import TypeVar
@@ -30,65 +30,80 @@ class Pull(NamedTuple):
 
 
 class _Defaults:
-    """Not fields, so that a subclass may make each a class attribute, a property or a field."""
+    """These are not fields, so a subclass may make each a class attribute, property or field."""
 
     accepts: Any = REAL
     instead: Any = "GaussianThompson or UCB"
     symmetric: Any = True
+    identifies: Any = False
+    forgets_by: Any = None
 
 
 class Agent(Spec, _Defaults, Generic[State]):
-    """A frozen pytree of hyperparameters with three pure methods, written for one run.
+    """A frozen pytree of hyperparameters with pure methods, written for one run.
 
-    Optional methods, which `offers` reports:
-
-    - `probabilities(state, t)`: the distribution that `select` draws from.
-    - `discount(state, factors)` and `remove(state, pull)`: forgetting, for the wrappers.
-    - `prepare(key, state)`: the state after a random start, once for each run.
-    - `recommend(key, state)`: the final choice; by default the best sample mean.
-    - `done(state, t)`: whether to end the run after step t.
-
-    Optional attributes:
+    It must have `init`, `select` and `update`. The other methods are optional, and `offers` says
+    which of them it has. A subclass may also set these attributes:
 
     - `accepts`: the rewards that it can take, and `instead`, what to suggest for others.
     - `symmetric`: False if it treats the arms differently on purpose. `check_agent` reads it.
+    - `identifies`: True if its aim is to name the best arm, so that its choice is judged unasked.
+    - `float32_steps`: the longest horizon at which float32 is enough for it.
+    - `forgets_by`: "remove" or "discount" for a built-in wrapper that calls it at every step.
     """
 
     @abc.abstractmethod
     def init(self, arms: int, horizon: int) -> State:
-        """The state before the first step."""
+        """Return the state before the first step."""
 
     @abc.abstractmethod
     def select(self, key: Array, state: State, t: Scalar) -> Scalar:
-        """The arm to pull at step t, which counts from 1."""
+        """Return the arm to pull at step t, which counts from 1."""
 
     @abc.abstractmethod
     def update(self, state: State, pull: Pull) -> State:
-        """The state after an observation."""
+        """Return the state after an observation."""
 
     def validate(self, arms: int, horizon: int) -> None:
         """Raise a ValueError if the fields, here always concrete, do not suit the problem."""
 
     def offers(self, method: str) -> bool:
-        """Whether the agent has this optional method. A field of that name does not count."""
-        return method not in self.__dataclass_fields__ and callable(getattr(self, method, None))
+        """Say whether the agent has this optional method. A field of that name does not count."""
+        own = getattr(type(self), method, None)
+        is_method = method not in self.__dataclass_fields__ and callable(own)
+        return is_method and own is not getattr(Agent, method, None)
 
-    if TYPE_CHECKING:
+    def probabilities(self, state: State, t: Scalar) -> Array:
+        """Return the distribution that `select` draws from."""
+        raise self._lacks("probabilities")
 
-        def probabilities(self, state: State, t: Scalar) -> Array:
-            raise NotImplementedError
+    def posterior(self, state: State) -> Any:
+        """Return the belief about each arm's mean, from which `Explicit` finds probabilities."""
+        raise self._lacks("posterior")
 
-        def discount(self, state: State, factors: Array) -> State:
-            raise NotImplementedError
+    def discount(self, state: State, factors: Array) -> State:
+        """Weigh each arm's data by its factor. A factor of 0 resets the arm to its prior."""
+        raise self._lacks("discount")
 
-        def remove(self, state: State, pull: Pull) -> State:
-            raise NotImplementedError
+    def remove(self, state: State, pull: Pull) -> State:
+        """Undo the `update` that this pull made."""
+        raise self._lacks("remove")
 
-        def prepare(self, key: Array, state: State) -> State:
-            raise NotImplementedError
+    def prepare(self, key: Array, state: State) -> State:
+        """Give the state a random start. It is called once for each run, after `init`."""
+        raise self._lacks("prepare")
 
-        def recommend(self, key: Array, state: State) -> Array:
-            raise NotImplementedError
+    def recommend(self, key: Array, state: State) -> Array:
+        """Return the final choice of arm. Without this method it is the best sample mean."""
+        raise self._lacks("recommend")
 
-        def done(self, state: State, t: Scalar) -> Array:
-            raise NotImplementedError
+    def done(self, state: State, t: Scalar) -> Array:
+        """Say whether the run ends after step t."""
+        raise self._lacks("done")
+
+    def with_spare_capacity(self, state: State) -> State:
+        """Pad the first state's arrays, so that agents of other sizes share the compiled loop."""
+        return state
+
+    def _lacks(self, method: str) -> AttributeError:
+        return AttributeError(f"{type(self).__name__} has no method `{method}`.")

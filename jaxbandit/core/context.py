@@ -1,12 +1,13 @@
 """Agents that see a context, and how one reaches them through any wrappers."""
 
 import abc
-from typing import TYPE_CHECKING, Any, final
+from typing import Any, final
 
 import jax
 from jax import Array
 
-from jaxbandit.core.agent import Agent, Pull, Scalar, State
+from jaxbandit.core.agent import Agent, Scalar, State
+from jaxbandit.core.forwarding import Forwarding
 
 
 class ContextualAgent(Agent[State]):
@@ -22,47 +23,25 @@ class ContextualAgent(Agent[State]):
 
     @abc.abstractmethod
     def select(self, key: Array, state: State, t: Scalar, context: Any) -> Scalar:  # type: ignore[override]
-        """The arm to pull at step t."""
-
-    if TYPE_CHECKING:
-
-        def probabilities(self, state: State, t: Scalar, context: Any) -> Array:  # type: ignore[override]
-            raise NotImplementedError
+        """Return the arm to pull at step t."""
 
 
 @final
-class _InContext(Agent):
+class _InContext(Forwarding):
     """A contextual agent and one step's context, as an ordinary agent."""
 
     agent: Any
     context: Any
 
-    def offers(self, method: str) -> bool:
-        return super().offers(method) and self.agent.offers(method)
+    @property
+    def delegate(self) -> Any:
+        return self.agent
 
     def init(self, arms: int, horizon: int) -> Any:
         return self.agent.init(arms, horizon, self.context)
 
-    def select(self, key: Array, state: Any, t: Scalar) -> Scalar:
-        return self.agent.select(key, state, t, self.context)
-
-    def probabilities(self, state: Any, t: Scalar) -> Array:
-        return self.agent.probabilities(state, t, self.context)
-
-    def posterior(self, state: Any) -> Any:
-        return self.agent.posterior(state, self.context)
-
-    def update(self, state: Any, pull: Pull) -> Any:
-        return self.agent.update(state, pull)
-
-    def prepare(self, key: Array, state: Any) -> Any:
-        return self.agent.prepare(key, state)
-
-    def discount(self, state: Any, factors: Array) -> Any:
-        return self.agent.discount(state, factors)
-
-    def remove(self, state: Any, pull: Pull) -> Any:
-        return self.agent.remove(state, pull)
+    def view(self, state: Any, t: Scalar) -> tuple[Any, ...]:
+        return state, t, self.context
 
     def __repr__(self) -> str:
         return repr(self.agent)

@@ -62,7 +62,7 @@ def _far(p: Array, budget: Array) -> tuple[Array, Array]:
     return (1 - p) * jnp.exp(exponent), exponent
 
 
-def nearness_to_one(p: Array, budget: Array) -> Array:
+def _nearness_to_one(p: Array, budget: Array) -> Array:
     """A number above 1 that orders the Bernoulli bounds which round to 1."""
     gap, exponent = _far(p, budget)
     # A float's bits rise with it. Where the gap underflows, its exponent is all that matters.
@@ -148,3 +148,12 @@ def kl_upper_bound(family: str, mean: Any, budget: Any, sd: Any = 1.0) -> Array:
     """
     mean, budget = jnp.asarray(mean, float), jnp.asarray(budget, float)
     return FAMILIES[family].bound(mean, budget * sd**2 if family == "gaussian" else budget)
+
+
+def upper_bound_ranks(family: str, mean: Array, budget: Array, sd: Any) -> Array:
+    """Return scores in the order of the true upper bounds, even where those round to 1."""
+    bound = kl_upper_bound(family, mean, budget, sd)
+    if family != "bernoulli":
+        return bound
+    rounds_to_one = bound > 1 - 16 * jnp.finfo(bound.dtype).eps
+    return jnp.where(rounds_to_one, _nearness_to_one(mean, budget), bound)

@@ -1,14 +1,22 @@
 """What an environment is."""
 
 import abc
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jax import Array
 
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.spec import Spec
-from jaxbandit.support import REAL
+from jaxbandit.support import REAL, UNIT, Support
+
+
+class RewardModel(NamedTuple):
+    """What a confidence bound may assume of the rewards. None means that it is not known."""
+
+    family: Any  # "bernoulli" for any rewards in [0, 1], "gaussian", "poisson" or "exponential"
+    sd: Any  # of a normal whose tails are no lighter than the rewards'
 
 
 class _Defaults:
@@ -21,7 +29,18 @@ class _Defaults:
         means: Any
 
 
-class Environment(Spec, _Defaults):
+class Process(Spec):
+    """What an environment and a process for its means have in common."""
+
+    def validate(self, steps: int) -> None:
+        """Raise a ValueError if the fields do not suit that many steps."""
+
+    def extreme_means(self, steps: int) -> Any:
+        """Return rows of means that a small sample could miss, so that the precision suits them."""
+        return None
+
+
+class Environment(Process, _Defaults):
     """A bandit problem, written for one run.
 
     A subclass gives `arms`, `means(state, t)` and `reward`. Agents never see the means; the
@@ -49,8 +68,16 @@ class Environment(Spec, _Defaults):
         """The state after step t."""
         return state
 
-    def validate(self, steps: int) -> None:
-        """Raise a ValueError if the environment cannot last that many steps."""
+    def reward_model(self, steps: int) -> RewardModel:
+        """Return what a confidence bound may assume; by default, what follows from `support`."""
+        support = Support(*self.support)
+        if math.isinf(width := support.high - support.low):
+            return RewardModel(None, None)
+        return RewardModel("bernoulli" if UNIT.contains(support) else "gaussian", width / 2 or 1.0)
+
+    def listed_contexts(self) -> np.ndarray | None:
+        """Return every context as a row, if they come from a list."""
+        return None
 
     def facts(self) -> dict[str, float]:
         """Numbers beside the fields that become coordinates of a result, such as the gap."""

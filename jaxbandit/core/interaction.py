@@ -8,10 +8,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.bookkeeping import Needs, trimmed_state
 from jaxbandit.core.context import ContextualAgent, in_context, reads_context
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.spec import specs_in
-from jaxbandit.core.trimming import Needs, trimmed, with_room
+from jaxbandit.core.states import conformed, settled, strongly_typed
 from jaxbandit.vectorize.program import Program, is_key, trace
 
 
@@ -74,50 +75,6 @@ def _arm(who: str, chosen: Any) -> Array:
     return arm.astype(jnp.int32)
 
 
-def conformed(owner: str, method: str, old: Any, new: Any) -> Any:
-    """Check that a state keeps its structure and shapes, and make every leaf an array."""
-    advice = (
-        "A state keeps its structure and shapes: create it at full size in init, and change "
-        "entries with .at[i].set(x)."
-    )
-    before: Any = jax.tree.structure(old)
-    after = jax.tree.structure(new)
-    if before != after:
-        if new is None:
-            raise TypeError(f"{owner}.{method} must return the new state, but returned None.")
-        raise TypeError(f"{owner}.{method} turns the state {before} into {after}. {advice}")
-    for (path, a), b in zip(jax.tree.leaves_with_path(old), jax.tree.leaves(new), strict=True):
-        if jnp.shape(a) != jnp.shape(b):
-            raise TypeError(
-                f"{owner}.{method} changes the shape of state{jax.tree_util.keystr(path)} "
-                f"from {jnp.shape(a)} to {jnp.shape(b)}. {advice}"
-            )
-    return jax.tree.map(jnp.asarray, new)
-
-
-def cast_like(old: Any, new: Any) -> Any:
-    return jax.tree.map(lambda a, b: b if a.dtype == b.dtype else b.astype(a.dtype), old, new)
-
-
-def _strong(leaf: Any) -> Array:
-    array = jnp.asarray(leaf)
-    return array.astype(array.dtype) if getattr(array, "weak_type", False) else array
-
-
-def _promoted(old: Array, new: Any) -> Array:
-    return old if old.dtype == new.dtype else old.astype(jnp.promote_types(old.dtype, new.dtype))
-
-
-def settled(state: Any, change: Callable[[Any], Any]) -> Any:
-    """The state in the types that changes will give it: a 0 becomes a float if they make it one."""
-    state = jax.tree.map(_strong, state)
-    while True:
-        wider = jax.tree.map(_promoted, state, jax.eval_shape(lambda s: change(s), state))
-        if all(a is b for a, b in zip(*map(jax.tree.leaves, (state, wider)), strict=True)):
-            return state
-        state = wider
-
-
 def _require_same_keys(state: Any, key: Array) -> None:
     if any(is_key(leaf) and leaf.dtype != key.dtype for leaf in jax.tree.leaves(state)):
         raise NeedsJaxKeys("A key in a state must be of the kind that jax.random.key makes.")
@@ -160,7 +117,8 @@ class Interaction(NamedTuple):
             if key is not None and self.agent.offers("prepare"):
                 prepared = agent.prepare(self.agent_key(key), state)
                 state = conformed(type(self.agent).__name__, "prepare", state, prepared)
-            return jax.tree.map(_strong, with_room(trimmed(state, self.precision.needs)))
+            state = trimmed_state(self.agent, state, self.precision.needs)
+            return jax.tree.map(strongly_typed, self.agent.with_spare_capacity(state))
 
     def start(self, key: Array) -> tuple[States, Any]:
         """The first states and a Step's shapes."""
@@ -172,7 +130,7 @@ class Interaction(NamedTuple):
                     self.context(env_state, jnp.int32(1)),
                     jax.random.fold_in(key, 2**32 - 2),
                 ),
-                jax.tree.map(_strong, env_state),
+                jax.tree.map(strongly_typed, env_state),
             )
         if self.strict_keys:
             _require_same_keys(states.agent, self.agent_key(key))

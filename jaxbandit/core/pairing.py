@@ -7,7 +7,7 @@ import jax
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import Labelled, whole_number
 from jaxbandit.core.describe import label
-from jaxbandit.core.environment import Environment
+from jaxbandit.core.environment import Environment, Process
 from jaxbandit.core.spec import specs_in
 from jaxbandit.support import Support
 
@@ -20,8 +20,8 @@ def require_runnable(env: Environment, steps: int) -> None:
         raise TypeError(f"{name} must have `arms`, a whole number, and a method means(state, t).")
     whole_number(f"{name}.arms", env.arms, 1, MOST_ARMS)
     for part in specs_in(env):  # a process within it may have a schedule too
-        if callable(validate := getattr(part, "validate", None)) and not isinstance(part, Agent):
-            validate(steps)
+        if isinstance(part, Process):
+            part.validate(steps)
     _require_one_order(env, env)
 
 

@@ -8,10 +8,12 @@ from jax import Array, lax
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import MOST_STEPS, is_traced, whole_number
+from jaxbandit.core.confidence import fitted
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.interaction import Interaction, Precision, States, cast_like
+from jaxbandit.core.interaction import Interaction, Precision, States
 from jaxbandit.core.pairing import require_runnable, require_suited
 from jaxbandit.core.schedule import tabulated
+from jaxbandit.core.states import cast_like
 
 
 class Trajectory(NamedTuple):
@@ -36,6 +38,7 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
     """
     steps = whole_number("steps", steps, 1, MOST_STEPS)
     require_runnable(env, steps)
+    agent = fitted(agent, env, steps)
     if not is_traced((agent, env)):
         require_suited(agent, env, steps)
     agent, env = tabulated((agent, env), steps)

@@ -36,12 +36,19 @@ else:
         pass
 
 
-class Spec(_Module):
+class _Defaults:
+    """This is not a field, so a subclass may make it a class attribute, a property or a field."""
+
+    float32_steps: Any = None
+
+
+class Spec(_Module, _Defaults):
     """The base of agents, environments and their parts.
 
     Numbers in `float` fields are converted and traced, so a new value needs no compile.
     Arrays and nested specs are children. Fields annotated as ints, bools, strings or
-    callables are static, and compile once per value.
+    callables are static, and compile once per value. Any spec may set `float32_steps`, the
+    longest horizon at which float32 is enough for it.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -13,10 +13,10 @@ from jax import Array
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import FINITE, is_traced, number_array, require
 from jaxbandit.core.environment import Environment as Environment
+from jaxbandit.core.environment import Process
 from jaxbandit.core.fields import Converted, Numbers
 from jaxbandit.core.identification import characteristic_time
 from jaxbandit.core.schedule import OfStep, at_step
-from jaxbandit.core.spec import Spec
 from jaxbandit.support import Support
 
 
@@ -27,7 +27,7 @@ class _HasArms:
         arms: Any
 
 
-class Means(Spec, _HasArms):
+class Means(Process, _HasArms):
     """A process for the arms' means. A subclass gives `arms`, and is called for the means."""
 
     @property
@@ -35,10 +35,8 @@ class Means(Spec, _HasArms):
         """The lowest and highest mean that it can ever give."""
         return -math.inf, math.inf
 
-    def validate(self, steps: int) -> None:
-        """Raise a ValueError if the fields do not suit that many steps."""
-
     def init(self, key: Array) -> Any:
+        """Return the state of one run before its first step."""
         return ()
 
     def __call__(self, state: Any, t: Scalar) -> Array:
@@ -74,7 +72,7 @@ class FixedMeans(Means):
     def __call__(self, state: Any, t: Scalar) -> Array:
         return jnp.asarray(self.values, float)
 
-    def landmarks(self, steps: int) -> np.ndarray:
+    def extreme_means(self, steps: int) -> np.ndarray:
         return np.asarray(self.values)
 
 

@@ -55,7 +55,7 @@ class _Walk(_FromStart):
     def __check_init__(self) -> None:
         self.require(sd=NON_NEGATIVE)
 
-    def landmarks(self, steps: int) -> float:
+    def extreme_means(self, steps: int) -> float:
         return 3 * self.sd * math.sqrt(steps)
 
     def init(self, key: Array) -> tuple[Any, Array]:
@@ -123,7 +123,7 @@ class Sinusoid(_FromStart):
         low, high = self.start.bounds
         return low - self.amplitude, high + self.amplitude
 
-    def landmarks(self, steps: int) -> float:
+    def extreme_means(self, steps: int) -> float:
         return self.amplitude
 
     def init(self, key: Array) -> Any:
@@ -253,7 +253,7 @@ class Piecewise(Means):
     def bounds(self) -> tuple[Any, Any]:
         return self.means.min(), self.means.max()
 
-    def landmarks(self, steps: int) -> np.ndarray:
+    def extreme_means(self, steps: int) -> np.ndarray:
         return self.means[: 1 + np.sum(self.changes < steps)].astype(float)
 
     def __call__(self, state: Any, t: Scalar) -> Array:

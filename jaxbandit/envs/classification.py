@@ -60,8 +60,7 @@ class Classification(Environment):
         rows, dimension = self.features.shape
         return {"rows": rows, "dimension": dimension, "arms": self.arms, "data": data}
 
-    @property
-    def listed_features(self) -> np.ndarray:
+    def listed_contexts(self) -> np.ndarray:
         return self.features
 
     def init(self, key: Array) -> tuple[Array, Array]:

@@ -165,7 +165,7 @@ class Cases(Means):
     def bounds(self) -> tuple[Any, Any]:
         return self.means.min(), self.means.max()
 
-    def landmarks(self, steps: int) -> np.ndarray:
+    def extreme_means(self, steps: int) -> np.ndarray:
         return self.means.astype(float)
 
     def init(self, key: Array) -> Array:

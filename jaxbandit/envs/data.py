@@ -58,7 +58,7 @@ class Table(Environment):
     def listed_rewards(self, steps: int) -> np.ndarray:
         return self.rewards[:steps]
 
-    def landmarks(self, steps: int) -> np.ndarray:
+    def extreme_means(self, steps: int) -> np.ndarray:
         return self.rewards[:steps]
 
     def overall_means(self, steps: int) -> np.ndarray:
@@ -165,7 +165,7 @@ class Empirical(Environment):
     def listed_rewards(self, steps: int) -> np.ndarray:
         return self.outcomes
 
-    def landmarks(self, steps: int) -> np.ndarray:
+    def extreme_means(self, steps: int) -> np.ndarray:
         return self.averages
 
     def with_equal_arms(self, like: int) -> "Empirical":

@@ -12,8 +12,9 @@ from jax.scipy.special import ndtr, ndtri
 from jaxbandit import sampling
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE, Range, is_traced
+from jaxbandit.core.environment import RewardModel
 from jaxbandit.core.fields import Numbers
-from jaxbandit.core.schedule import OfStep, Scheduled, require_schedules, values_of
+from jaxbandit.core.schedule import OfStep, Scheduled, at_step, require_schedules, values_of
 from jaxbandit.envs.base import Driven, Family, Means, MeansField, as_means
 from jaxbandit.support import BINARY, COUNTS, NON_NEGATIVE_REAL, UNIT, Support
 
@@ -41,8 +42,13 @@ class Gaussian(Family):
         sd = jnp.asarray(self.sd)
         return mean + (sd[arm] if sd.ndim else sd) * sampling.normal(key)
 
-    def landmarks(self, steps: int) -> np.ndarray:
+    def extreme_means(self, steps: int) -> np.ndarray:
         return values_of(self.sd, steps).max(keepdims=True).ravel() / 2
+
+    def reward_model(self, steps: int) -> RewardModel:
+        if is_traced(self.sd):
+            return RewardModel("gaussian", jnp.max(at_step(self.sd, jnp.arange(1, steps + 1))))
+        return RewardModel("gaussian", float(values_of(self.sd, steps).max()) or 1.0)
 
     @property
     def exponential_family(self) -> tuple[str, float] | None:
@@ -88,6 +94,9 @@ class Poisson(Family):
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         return sampling.poisson(key, mean)
 
+    def reward_model(self, steps: int) -> RewardModel:
+        return RewardModel("poisson", None)
+
     @property
     def exponential_family(self) -> tuple[str, float] | None:
         return "poisson", 1.0
@@ -106,6 +115,9 @@ class Exponential(Family):
 
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
         return -mean * jnp.log(sampling.uniform(key))
+
+    def reward_model(self, steps: int) -> RewardModel:
+        return RewardModel("exponential", None)
 
     @property
     def exponential_family(self) -> tuple[str, float] | None:
@@ -188,6 +200,10 @@ class TruncatedGaussian(Driven):
     @property
     def support(self) -> Support:
         return Support(self.low, self.high)
+
+    def reward_model(self, steps: int) -> RewardModel:
+        in_unit = not is_traced(self) and UNIT.contains(self.support)
+        return RewardModel("bernoulli" if in_unit else "gaussian", self.sd)
 
     def _standardised(self, location: Array) -> tuple[Array, Array, Array]:
         """The bounds in sds, mirrored if need be to lie in the lower tail, where Φ is accurate."""

@@ -1,8 +1,4 @@
-"""Whether float32 is enough, for an environment and for an agent in it.
-
-Any part may say for itself how long float32 serves it, in `float32_steps`. A part of an
-environment may give `landmarks(steps)`: rows of means, or sizes, that a sample could miss.
-"""
+"""Decides whether float32 is enough, for an environment and for an agent in it."""
 
 import math
 from typing import Any, NamedTuple
@@ -11,12 +7,12 @@ import jax
 import numpy as np
 
 from jaxbandit.core.agent import Agent
+from jaxbandit.core.bookkeeping import Needs
 from jaxbandit.core.context import reads_context
-from jaxbandit.core.environment import Environment
+from jaxbandit.core.environment import Environment, Process
 from jaxbandit.core.interaction import Precision, has_steady_means
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.stop_rule import StopRule
-from jaxbandit.core.trimming import Needs
 from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import fits_32_bits
 from jaxbandit.loop.sample import draw_sample
@@ -41,7 +37,7 @@ class Scale(NamedTuple):
 
 def _limit(spec: Any, most_steps: float) -> float:
     """Agents and stop rules are taken to keep running means, unless they vouch for long runs."""
-    own = getattr(spec, "float32_steps", None)
+    own = spec.float32_steps
     if isinstance(spec, Agent | StopRule) and (own is None or own <= _MOST_STEPS):
         return most_steps if own is None else min(own, most_steps)
     return math.inf if own is None else own
@@ -75,18 +71,18 @@ def _rounding_shows(rows: np.ndarray, support: Support, each_row: bool) -> bool:
 def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
     sample, support = draw_sample(env, steps, moment), Support(*env.support)
     listed = env.listed_rewards(steps)
-    marking = (getattr(spec, "landmarks", None) for spec in specs_in(env))
-    landmarks = [np.atleast_2d(mark(steps)) for mark in marking if callable(mark)]
+    marked = (x.extreme_means(steps) for x in specs_in(env) if isinstance(x, Process))
+    extremes = [np.atleast_2d(rows) for rows in marked if rows is not None]
     wide = (
         _asks_for_float64(env, steps)
         or sample.has_long_integers
         or _rounding_shows(sample.means, support, each_row=False)
-        or any(_rounding_shows(rows, support, each_row=True) for rows in landmarks)
+        or any(_rounding_shows(rows, support, each_row=True) for rows in extremes)
     )
 
-    known = [sample.means, *landmarks, *([] if listed is None else [listed / 4])]
+    known = [sample.means, *extremes, *([] if listed is None else [listed / 4])]
     size = max(float(max(x.max(), -x.min())) for x in [*known, sample.noise / 4])
-    differences = [np.abs(sample.noise), _gaps(sample.means), *map(_gaps, landmarks)]
+    differences = [np.abs(sample.noise), _gaps(sample.means), *map(_gaps, extremes)]
     spread = next((x[x > 0] for x in differences if np.any(x > 0)), None)
     fine = size if spread is None else float(np.quantile(spread, 0.1, method="higher"))
     most_steps: float = _MOST_STEPS
@@ -99,14 +95,7 @@ def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
     with engine_settings(), jax.enable_x64(False):
         wide = wide or (steps > most_steps and not has_steady_means(env))
 
-    features = [
-        sample.contexts,
-        *(
-            rows
-            for spec in specs_in(env)
-            if (rows := getattr(spec, "listed_features", None)) is not None
-        ),
-    ]
+    features = [rows for rows in (sample.contexts, env.listed_contexts()) if rows is not None]
     # A feature that varies only in its last digits
     wide = wide or any(
         np.any(((sd := x.std(0)) > 0) & (sd < np.abs(x).max(0) / 2**12) & (np.ptp(x, 0) > 0))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit.core.bookkeeping import is_bookkeeping
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.recorder import Named, Recorder
 from jaxbandit.sampling import random_argmax
@@ -161,7 +162,10 @@ class Trace(Recorder):
 
 
 def named_leaves(state: Any, prefix: str = "state") -> Named:
-    """A state's arrays, under the names that `replay` gives them."""
-    leaves = (item for item in jax.tree.leaves_with_path(state) if not is_key(item[1]))
-    named = ((jax.tree_util.keystr(path, simple=True, separator="_"), x) for path, x in leaves)
-    return {f"{prefix}_{name}" if name else prefix: leaf for name, leaf in named}
+    """Return a state's arrays, without its bookkeeping, under the names that `replay` uses."""
+    named = {}
+    for path, leaf in jax.tree.leaves_with_path(state, is_bookkeeping):
+        if not (is_key(leaf) or is_bookkeeping(leaf)):
+            steps = (jax.tree_util.keystr((step,), simple=True) for step in path)
+            named["_".join([prefix, *filter(None, steps)])] = leaf
+    return named

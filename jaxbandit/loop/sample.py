@@ -12,7 +12,8 @@ from jax import Array, lax
 
 from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.interaction import Interaction, Precision, cast_like
+from jaxbandit.core.interaction import Interaction, Precision
+from jaxbandit.core.states import cast_like
 from jaxbandit.loop import faults
 from jaxbandit.loop.disk_cache import Entry
 from jaxbandit.loop.freshness import Moment, Traces

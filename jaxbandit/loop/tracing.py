@@ -12,17 +12,15 @@ import numpy as np
 from jax import Array
 
 from jaxbandit.core.agent import Pull
+from jaxbandit.core.bookkeeping import trimmed_state
 from jaxbandit.core.interaction import (
     Interaction,
     States,
     Step,
-    cast_like,
-    conformed,
-    settled,
     threefry_key,
 )
 from jaxbandit.core.recorder import Named
-from jaxbandit.core.trimming import trimmed
+from jaxbandit.core.states import cast_like, conformed, settled
 from jaxbandit.loop import faults
 from jaxbandit.loop.names import checked_finals
 from jaxbandit.loop.participants import Participants
@@ -70,7 +68,9 @@ class _Run:
         if parts.stop:
             with jax.enable_x64(precision.stop):
                 pull = Pull(blank.arm, blank.reward, blank.t, self.interaction.agent_key(self.key))
-                monitor = trimmed(parts.stop.init(parts.env.arms, steps), precision.needs)
+                monitor = trimmed_state(
+                    parts.stop, parts.stop.init(parts.env.arms, steps), precision.needs
+                )
                 monitor = settled(monitor, lambda m: self._watched(m, pull, blank))
         if parts.can_stop:
             read = trace(self._reports, states.agent, recorded, self.key)[0]

@@ -126,7 +126,7 @@ def test_each_context_has_its_own_copy_and_t():
     agent = A.PerContext(A.UCB(), 3)
     state = fed(agent, [0, 2, 2, 2], [0, 0, 1, 1], [5, 0, 1, 0])
     assert state.inner.count.tolist() == [[1, 0], [0, 0], [1, 2]]
-    assert agent._view(state, 2)[1] == 4
+    assert agent.view(state, 1, 2)[1] == 4
     assert agent.probabilities(state, 9, 0).tolist() == [0, 1]
 
 

@@ -12,8 +12,9 @@ from scipy import special
 import jaxbandit as jb
 from jaxbandit import agents as A
 from jaxbandit import envs
-from jaxbandit.core.interaction import Interaction, cast_like
+from jaxbandit.core.interaction import Interaction
 from jaxbandit.core.schedule import at_step
+from jaxbandit.core.states import cast_like
 from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import join_numbers, split_numbers
 from jaxbandit.loop.precision import precision_for, scale_of

@@ -1,19 +1,20 @@
 """Thompson sampling (Thompson, 1933) with conjugate priors."""
 
 import abc
-import math
-from typing import Any, ClassVar, NamedTuple, final
+from typing import ClassVar, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.action_values import ActionMoments, ActionValues, AveragingAgent
 from jaxbandit.agents.bayes.posteriors import LogGamma, LogitBeta, Normal, Posterior, ScaledT
+from jaxbandit.agents.estimates import ActionMoments, ActionValues, AveragingAgent
+from jaxbandit.agents.estimates.normal_belief import NormalBelief, float32_steps_for
 from jaxbandit.core.agent import Agent, Pull, Scalar, State
 from jaxbandit.core.checks import FINITE, POSITIVE, Range
 from jaxbandit.core.fields import Numbers
-from jaxbandit.core.trimming import Needs, trimmed
+from jaxbandit.core.forwarding import Forwarding
 from jaxbandit.sampling import random_argmax
 from jaxbandit.support import BINARY, COUNTS, NON_NEGATIVE_REAL, Support
 
@@ -22,7 +23,8 @@ class ThompsonAgent(Agent[State]):
     """Make one exact draw from each arm's posterior, and pull the highest."""
 
     @abc.abstractmethod
-    def posterior(self, state: State) -> Posterior: ...
+    def posterior(self, state: State) -> Posterior:
+        """Return the belief about each arm's mean."""
 
     def select(self, key: Array, state: State, t: Scalar) -> Array:
         draw_key, tie_key = jax.random.split(key)
@@ -36,25 +38,27 @@ class ThompsonAgent(Agent[State]):
         self.require_per_arm(arms)
 
 
-class ThroughModel:
-    """For an agent that suits whichever problems its field `model` does."""
+class ThroughModel(Forwarding[State]):
+    """An agent that chooses in its own way from the posterior of a Thompson agent, its `model`."""
 
-    model: ThompsonAgent
+    model: eqx.AbstractVar[ThompsonAgent]
+
+    def __check_init__(self) -> None:
+        self.require_kind("model", ThompsonAgent, "a Thompson agent")
 
     @property
-    def accepts(self) -> Support:
-        return self.model.accepts
+    def delegate(self) -> ThompsonAgent:
+        return self.model
+
+    def passes_on(self, method: str) -> bool:
+        return method not in ("probabilities", "posterior")
+
+    def offers(self, method: str) -> bool:
+        return self.overrides(method) if method == "probabilities" else super().offers(method)
 
     @property
     def instead(self) -> str:
         return f"model={self.model.instead}()"
-
-    @property
-    def symmetric(self) -> bool:
-        return self.model.symmetric
-
-    def validate(self, arms: int, horizon: int) -> None:
-        self.model.validate(arms, horizon)
 
 
 @final
@@ -101,15 +105,6 @@ class BetaThompson(ThompsonAgent[LogitBeta]):
         )
 
 
-class NormalBelief(NamedTuple):
-    mean: Array
-    precision: Array
-    data: Any  # ActionValues, from which a removal starts afresh
-
-    def trimmed(self, needs: Needs) -> "NormalBelief":
-        return self._replace(data=trimmed(self.data, needs) if needs.removing else None)
-
-
 @final
 class GaussianThompson(ThompsonAgent[NormalBelief]):
     """Thompson sampling for normal rewards of known sd, from a normal prior.
@@ -129,41 +124,24 @@ class GaussianThompson(ThompsonAgent[NormalBelief]):
 
     @property
     def float32_steps(self) -> float | None:
-        adds_exactly = math.frexp(self.reward_sd)[0] == 0.5
-        return None if adds_exactly else 2**17
-
-    def _prior(self, arms: int) -> tuple[Array, Array]:
-        mean, sd = jnp.asarray(self.prior_mean), jnp.asarray(self.prior_sd)
-        return jnp.full(arms, mean, float), jnp.full(arms, sd**-2, float)
+        return float32_steps_for(self.reward_sd)
 
     def init(self, arms: int, horizon: int) -> NormalBelief:
-        return NormalBelief(*self._prior(arms), ActionValues.start(arms))
+        return NormalBelief.start(arms, self.prior_mean, self.prior_sd)
 
     def posterior(self, state: NormalBelief) -> Normal:
         return Normal(state.mean, state.precision)
 
     def update(self, state: NormalBelief, pull: Pull) -> NormalBelief:
         arm, weight = pull.arm, self.reward_sd**-2
-        move = (pull.reward - state.mean[arm]) * (weight / (state.precision[arm] + weight))
-        data = state.data and state.data.observe(pull)
-        return NormalBelief(state.mean.at[arm].add(move), state.precision.at[arm].add(weight), data)
+        step = weight / (state.precision[arm] + weight)
+        return state.moved(pull, (pull.reward - state.mean[arm]) * step, weight)
 
     def discount(self, state: NormalBelief, factors: Array) -> NormalBelief:
-        prior_mean, prior = self._prior(len(factors))
-        precision = prior + factors * (state.precision - prior)
-        kept = factors * state.precision / jnp.where(precision > 0, precision, 1)
-        data = state.data and state.data.discount(factors)
-        return NormalBelief(prior_mean + kept * (state.mean - prior_mean), precision, data)
+        return state.discount(factors, self.init(len(state.mean), 1))
 
     def remove(self, state: NormalBelief, pull: Pull) -> NormalBelief:
-        arm, data = pull.arm, state.data.remove(pull)
-        prior_mean, prior = (x[arm] for x in self._prior(len(state.mean)))
-        precision = prior + data.count[arm] * self.reward_sd**-2
-        shrinkage = jnp.where(precision > 0, prior / precision, 1)
-        mean = data.value[arm] + shrinkage * (prior_mean - data.value[arm])
-        return NormalBelief(
-            state.mean.at[arm].set(mean), state.precision.at[arm].set(precision), data
-        )
+        return state.remove(pull, self.init(len(state.mean), 1), self.reward_sd**-2)
 
 
 @final

@@ -12,14 +12,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit import sampling
+from jaxbandit.agents.base import greedy_chances, select_greedily
 from jaxbandit.agents.bayes.posteriors import Normal
 from jaxbandit.agents.contextual.ridge import Ridge, models_for, predicted, product
-from jaxbandit.agents.epsilon_greedy import greedy_chances, select_greedily
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, POSITIVE, PROBABILITY
+from jaxbandit.core.confidence import AssumesNoise
 from jaxbandit.core.context import ContextualAgent
 from jaxbandit.core.schedule import Scheduled, at_step, require_schedules
-from jaxbandit.core.spec import Spec
 
 
 class _Regressing(ContextualAgent[Ridge]):
@@ -46,22 +46,26 @@ class _Regressing(ContextualAgent[Ridge]):
 
 
 @final
-class OFUL(Spec):
+class OFUL(AssumesNoise):
     """The radius sd √(ln det(A / ridge) + 2 ln(1 / δ)) + √ridge bound, as LinUCB's alpha.
 
     Abbasi-Yadkori, Pál and Szepesvári (2011), theorem 2. It holds at all steps with probability
     1 - δ for each model, if the noise is sub-Gaussian with this `sd` and ‖θ‖ is at most `bound`.
+    An sd of None is the environment's.
     """
 
     delta: float = 0.05
-    sd: float = 1.0
+    sd: float | None = None
     bound: float = 1.0
+
+    family = "gaussian"
 
     def __check_init__(self) -> None:
         self.require(delta=OPEN_FRACTION, sd=NON_NEGATIVE, bound=NON_NEGATIVE)
 
     def radius(self, information: Array, ridge: Any) -> Array:
-        return self.sd * jnp.sqrt(information - 2 * jnp.log(self.delta)) + ridge**0.5 * self.bound
+        noise = self.assumed.sd * jnp.sqrt(information - 2 * jnp.log(self.delta))
+        return noise + ridge**0.5 * self.bound
 
 
 @final

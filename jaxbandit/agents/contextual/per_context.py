@@ -7,6 +7,7 @@ from jax import Array
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE
 from jaxbandit.core.context import ContextualAgent, reads_context
+from jaxbandit.core.forwarding import Forwarding
 
 
 class Copies(NamedTuple):
@@ -16,7 +17,7 @@ class Copies(NamedTuple):
 
 
 @final
-class PerContext(ContextualAgent[Copies]):
+class PerContext(Forwarding[Copies], ContextualAgent[Copies]):
     """A copy of an ordinary agent for each context, a whole number from 0 to `contexts` - 1.
 
     Each copy has a t of its own: one more than the pulls that it has learned from.
@@ -34,22 +35,11 @@ class PerContext(ContextualAgent[Copies]):
             )
 
     @property
-    def accepts(self) -> Any:
-        return self.agent.accepts
+    def delegate(self) -> Agent:
+        return self.agent
 
-    @property
-    def instead(self) -> Any:
-        return self.agent.instead
-
-    @property
-    def symmetric(self) -> Any:
-        return self.agent.symmetric
-
-    def offers(self, method: str) -> bool:
-        return super().offers(method) and self.agent.offers(method)
-
-    def validate(self, arms: int, horizon: int) -> None:
-        self.agent.validate(arms, horizon)
+    def passes_on(self, method: str) -> bool:
+        return method not in ("recommend", "done")  # each copy would have its own answer
 
     def init(self, arms: int, horizon: int, context: Any) -> Copies:  # type: ignore[override]
         is_number = hasattr(context, "shape") or isinstance(context, int)
@@ -69,25 +59,15 @@ class PerContext(ContextualAgent[Copies]):
         keys = jax.random.split(key, self.contexts)
         return state._replace(inner=jax.vmap(lambda *a: self.agent.prepare(*a))(keys, state.inner))
 
-    def _view(self, state: Copies, context: Any) -> tuple[Any, Array]:
+    def view(self, state: Copies, t: Scalar, context: Any) -> tuple[Any, Array]:  # type: ignore[override]
         case = jnp.asarray(context).astype(jnp.int32)
         t = state.seen[case] + 1
         t = t if jnp.issubdtype(t.dtype, jnp.floating) else t.astype(int)
         return jax.tree.map(lambda x: x[case], state.inner), t
 
-    def select(self, key: Array, state: Copies, t: Scalar, context: Any) -> Scalar:  # type: ignore[override]
-        return self.agent.select(key, *self._view(state, context))
-
-    def probabilities(self, state: Copies, t: Scalar, context: Any) -> Array:  # type: ignore[override]
-        return self.agent.probabilities(*self._view(state, context))
-
-    def posterior(self, state: Copies, context: Any) -> Any:
-        model: Any = self.agent
-        return model.posterior(self._view(state, context)[0])
-
     def _changed(self, state: Copies, pull: Pull, method: Any, count: int) -> Copies:
         (copy, t), case = (
-            self._view(state, pull.context),
+            self.view(state, pull.t, pull.context),
             jnp.asarray(pull.context).astype(jnp.int32),
         )
         new = method(copy, pull._replace(t=t.astype(int), context=None))

@@ -2,15 +2,15 @@
 
 import abc
 import math
-from typing import ClassVar, NamedTuple, final
+from typing import NamedTuple, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.agents.action_values import ActionValues
 from jaxbandit.agents.base import IndexAgent
+from jaxbandit.agents.estimates import ActionValues
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.sampling import random_argmax
 
@@ -24,7 +24,7 @@ class Contest(NamedTuple):
 
 
 class _KnockOut(IndexAgent[Contest]):
-    identifies: ClassVar[bool] = True
+    identifies = True
 
     @abc.abstractmethod
     def _quotas(self, arms: int, budget: int) -> np.ndarray:

@@ -6,13 +6,13 @@ from jax import Array
 
 from jaxbandit.agents.bayes.quadrature import log_chances_of_rivals
 from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent, ThroughModel
-from jaxbandit.core.agent import Agent, Pull, Scalar
+from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import OPEN_FRACTION
 from jaxbandit.sampling import categorical, uniform
 
 
 @final
-class TopTwoThompson(ThroughModel, Agent[Any]):
+class TopTwoThompson(ThroughModel):
     """Pull Thompson sampling's choice with chance `beta`, and else its next different choice.
 
     Russo (2016). Drawing until the choice differs would take ever longer, so the second arm is
@@ -22,18 +22,11 @@ class TopTwoThompson(ThroughModel, Agent[Any]):
     model: ThompsonAgent = BetaThompson()
     beta: float = 0.5
 
-    identifies: ClassVar[bool] = True
+    identifies = True
     float32_steps: ClassVar[float] = float("inf")  # the model speaks for itself
 
     def __check_init__(self) -> None:
         self.require(beta=OPEN_FRACTION)
-        self.require_kind("model", ThompsonAgent, "a Thompson agent")
-
-    def init(self, arms: int, horizon: int) -> Any:
-        return self.model.init(arms, horizon)
-
-    def update(self, state: Any, pull: Pull) -> Any:
-        return self.model.update(state, pull)
 
     def select(self, key: Array, state: Any, t: Scalar) -> Array:
         leader_key, coin_key, rival_key = jax.random.split(key, 3)

@@ -11,20 +11,16 @@ from jax import Array, lax
 
 from jaxbandit.agents.bayes.quadrature import chance_of_being_best
 from jaxbandit.agents.wrappers.base import Wrapper
-from jaxbandit.core.agent import Agent, Pull, Scalar
+from jaxbandit.core.agent import Agent, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
 from jaxbandit.core.fields import Numbers
 from jaxbandit.core.schedule import Scheduled, at_step, require_schedules, values_of
-from jaxbandit.core.trimming import with_room
 from jaxbandit.sampling import categorical, uniform_index
 
 
 class Opening(NamedTuple):
     inner: Any
     even: Array  # the uniform distribution
-
-    def with_room(self) -> "Opening":
-        return self._replace(inner=with_room(self.inner))
 
 
 @final
@@ -57,19 +53,8 @@ class BurnIn(Wrapper[Opening]):
     def probabilities(self, state: Opening, t: Scalar) -> Array:
         return jnp.where(self._opening(t), state.even, super().probabilities(state, t))
 
-    def update(self, state: Opening, pull: Pull) -> Opening:
-        return state._replace(inner=self.agent.update(state.inner, pull))
-
-
-def _with_probabilities(agent: Agent) -> Agent:
-    """The agent, with Explicit placed innermost, so that a batch needs only one quadrature."""
-    if agent.offers("probabilities") or agent.offers("posterior"):
-        return agent
-    if isinstance(agent, Wrapper):
-        return agent.around(Explicit(agent.agent))
-    raise TypeError(
-        f"{agent!r} has neither `probabilities` nor a `posterior` to compute them from."
-    )
+    def with_spare_capacity(self, state: Opening) -> Opening:
+        return state._replace(inner=self.agent.with_spare_capacity(state.inner))
 
 
 class _Reassigning(Wrapper):
@@ -78,8 +63,19 @@ class _Reassigning(Wrapper):
     float32_steps: ClassVar[float] = math.inf
 
     def __check_init__(self) -> None:
-        if isinstance(self.agent, Agent):
-            _with_probabilities(self.agent)
+        if isinstance(self.agent, Agent) and not any(
+            map(self.delegate.offers, ("probabilities", "posterior"))
+        ):
+            raise TypeError(
+                f"{self.agent!r} has neither `probabilities` nor a `posterior` that gives them."
+            )
+
+    @property
+    def delegate(self) -> Agent:
+        """The agent, with Explicit placed innermost, so that a batch needs only one quadrature."""
+        if isinstance(self.agent, Wrapper) and not self.agent.offers("probabilities"):
+            return self.agent.around(Explicit(self.agent.agent))
+        return self.agent
 
     def offers(self, method: str) -> bool:
         return method == "probabilities" or super().offers(method)
@@ -87,29 +83,13 @@ class _Reassigning(Wrapper):
     @abc.abstractmethod
     def reassign(self, probabilities: Array, t: Scalar) -> Array: ...
 
-    def init(self, arms: int, horizon: int) -> Any:
-        return _with_probabilities(self.agent).init(arms, horizon)
-
-    def prepare(self, key: Array, state: Any) -> Any:
-        return _with_probabilities(self.agent).prepare(key, state)
-
     def select(self, key: Array, state: Any, t: Scalar) -> Array:
         return categorical(key, self.probabilities(state, t))
 
     def probabilities(self, state: Any, t: Scalar) -> Array:
-        agent: Any = _with_probabilities(self.agent)
-        if agent.offers("probabilities"):
+        if (agent := self.delegate).offers("probabilities"):
             return self.reassign(agent.probabilities(state, t), t)
         return self.reassign(chance_of_being_best(agent.posterior(state)), t)
-
-    def update(self, state: Any, pull: Pull) -> Any:
-        return _with_probabilities(self.agent).update(state, pull)
-
-    def discount(self, state: Any, factors: Array) -> Any:
-        return self.agent.discount(state, factors)
-
-    def remove(self, state: Any, pull: Pull) -> Any:
-        return self.agent.remove(state, pull)
 
 
 @final

@@ -5,25 +5,23 @@ import math
 from typing import Any, ClassVar, NamedTuple, final
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit.core.agent import Pull
 from jaxbandit.core.checks import (
     AT_LEAST_ONE,
     MOST_STEPS,
     NON_NEGATIVE,
-    OPEN_FRACTION,
     POSITIVE,
     STEPS,
     Range,
 )
-from jaxbandit.core.divergences import FAMILIES, FAMILY_NAMES, divergence
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL, UNIT, Support
 
 
 class Detector(Spec):
-    """Its state has `count`, each arm's observations; setting that to 0 restarts the arm's test."""
+    """A test for a change in the pulled arm's mean, for `Restarting`."""
 
     scope: ClassVar[str] = "local"  # what its source restarts
 
@@ -32,7 +30,16 @@ class Detector(Spec):
         return UNIT
 
     @abc.abstractmethod
-    def init(self, arms: int, horizon: int) -> Any: ...
+    def init(self, arms: int, horizon: int) -> Any:
+        """Return the state before the first pull."""
+
+    def counts(self, state: Any) -> Array:
+        """Return each arm's pulls since its last restart; by default the state's `count`."""
+        return state.count
+
+    def restart(self, state: Any, arms: Array) -> Any:
+        """Begin the test again for the arms in this mask; by default by setting `count` to 0."""
+        return state._replace(count=jnp.where(arms, 0, state.count))
 
     @abc.abstractmethod
     def observe(self, state: Any, pull: Pull) -> tuple[Any, Array]:
@@ -159,104 +166,3 @@ class WindowTest(Detector):
             difference=state.difference.at[arm].set(difference),
         )
         return after, (seen + 1 >= self.window) & (jnp.abs(difference) > state.threshold)
-
-
-_AT_ONCE = 8  # corners
-
-
-class Hulls(NamedTuple):
-    """The corners of the lower and upper convex hulls of each arm's (count, reward sum) path."""
-
-    count: Array  # type: ignore[assignment]
-    total: Array
-    corners: Array  # (arms, hulls, count and sum, room)
-    sizes: Array  # (arms, 2)
-    log_delta: Array
-    too_many_corners: Array  # NaN, which stops the simulation, if a hull outgrows its room
-
-
-@final
-class GLR(Detector):
-    """Fire when splitting an arm's n rewards in two gains ln(n^1.5 / δ) in log-likelihood.
-
-    The generalised likelihood ratio test of Besson, Kaufmann, Maillard and Seznec (2022), at
-    every step and over every split. The tuning is that of the authors' code: δ = 1 / √T, and
-    an exploration of √(Υ k ln T / T), where Υ is `changes` or else one more than the restarts so
-    far. The families are those of `KLUCB`.
-
-    The gain is convex in a split's (count, reward sum), so the best split is a corner of that
-    path's convex hull. Noisy rewards give each side about ln n corners; `corners` is the room.
-    """
-
-    delta: float | None = None
-    family: str = "bernoulli"
-    sd: float = 1.0
-    changes: float | None = None
-    corners: int = 48
-
-    float32_steps: ClassVar[int] = 2**14  # it takes differences of long sums
-
-    def __check_init__(self) -> None:
-        self.require(delta=OPEN_FRACTION, family=FAMILY_NAMES, sd=POSITIVE, changes=POSITIVE)
-        self.require(corners=Range(lambda x: (x >= 2) & (x <= 10**6), "from 2 to 1,000,000"))
-
-    @property
-    def accepts(self) -> Support:
-        return FAMILIES[self.family].support
-
-    def exploration(self, arms: int, horizon: int) -> Array:
-        changes = 1.0 if self.changes is None else self.changes
-        return jnp.sqrt(changes * arms * math.log(horizon) / horizon)
-
-    def growth(self, restarts: Array) -> Any:
-        return jnp.sqrt(restarts.astype(float) + 1) if self.changes is None else 1.0
-
-    @property
-    def _rounds(self) -> int:
-        return math.ceil((self.corners - 1) / _AT_ONCE)
-
-    def init(self, arms: int, horizon: int) -> Hulls:
-        log_delta = jnp.log(horizon**-0.5 if self.delta is None else self.delta)
-        count, corners = (
-            jnp.zeros(arms, jnp.int32),
-            jnp.zeros((arms, 2, 2, 1 + _AT_ONCE * self._rounds)),
-        )
-        sizes = jnp.ones((arms, 2), jnp.int32)
-        return Hulls(count, jnp.zeros(arms), corners, sizes, log_delta, jnp.zeros(()))
-
-    def observe(self, state: Hulls, pull: Pull) -> tuple[Hulls, Array]:
-        arm, fresh = pull.arm, state.count[pull.arm] == 0
-        n = (state.count[arm] + 1).astype(float)
-        total = jnp.where(fresh, 0, state.total[arm]) + pull.reward
-
-        def look(first: Array, kept: Array, gain: Array) -> tuple[Array, Array]:
-            """At the corners after `first`. Corner 0 is always (0, 0)."""
-            some = lax.dynamic_slice_in_dim(state.corners, first, _AT_ONCE + 1, 3)[arm]
-            x, y = some[:, 0], some[:, 1]
-            dx, dy, x, y = jnp.diff(x), jnp.diff(y), x[:, 1:], y[:, 1:]
-            place = first + 1 + jnp.arange(_AT_ONCE, dtype=jnp.int32)[None]
-            # The new point hides every corner from the first that no longer turns the right way.
-            hidden = (dx * (total - y) - dy * (n - x)) * jnp.array([[1.0], [-1.0]]) <= 0
-            kept = jnp.where(hidden, jnp.minimum(place, kept[:, None]), kept[:, None]).min(1)
-            before = x * divergence(self.family, y / x, total / n, self.sd)
-            after = (n - x) * divergence(self.family, (total - y) / (n - x), total / n, self.sd)
-            gains = jnp.where(place < kept[:, None], before + after, 0)
-            return kept, jnp.maximum(gain, gains.max())
-
-        def some_corners(found: tuple[Array, Array], first: Array) -> Any:
-            has_more = found[0].max() > first + 1  # most of the room is empty, and is skipped
-            return lax.cond(has_more, lambda: look(first, *found), lambda: found), None
-
-        start = jnp.where(fresh, 1, state.sizes[arm]), jnp.zeros_like(n)
-        firsts = _AT_ONCE * jnp.arange(self._rounds, dtype=jnp.int32)
-        (kept, gain), _ = lax.scan(some_corners, start, firsts)
-        new = jnp.stack([n, total])
-        hulls = state._replace(
-            count=state.count.at[arm].add(1),
-            total=state.total.at[arm].set(total),
-            corners=state.corners.at[arm, 0, :, kept[0]].set(new).at[arm, 1, :, kept[1]].set(new),
-            sizes=state.sizes.at[arm].set(kept + 1),
-            too_many_corners=state.too_many_corners
-            + jnp.where(kept.max() < self.corners, 0, jnp.nan),
-        )
-        return hulls, (n > 1) & (gain >= 1.5 * jnp.log(n) - state.log_delta)

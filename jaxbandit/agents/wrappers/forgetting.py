@@ -10,7 +10,6 @@ from jaxbandit.agents.wrappers.queue import PullQueue
 from jaxbandit.core.agent import Pull, State
 from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION
 from jaxbandit.core.context import reads_context
-from jaxbandit.core.trimming import Needs, trimmed
 
 
 def require_method(wrapper: Wrapper, method: str) -> None:
@@ -25,19 +24,13 @@ def require_method(wrapper: Wrapper, method: str) -> None:
 class _Forgetting(Wrapper[State]):
     @property
     def float32_steps(self) -> float | None:
-        """A linear model that forgets must factor its Gram matrix, which costs half the digits."""
+        """A linear model that forgets would pile up rounding errors in float32."""
         return 0 if reads_context(self.agent) else None
 
 
 class Window(NamedTuple):
     inner: Any
     queue: PullQueue
-
-    def trimmed(self, needs: Needs) -> "Window":
-        return self._replace(inner=trimmed(self.inner, needs._replace(removing=True)))
-
-    def with_room(self) -> "Window":
-        return self._replace(queue=self.queue.with_room())
 
 
 @final
@@ -50,6 +43,8 @@ class SlidingWindow(_Forgetting[Window]):
     window: int
     true_t: bool = False
 
+    forgets_by = "remove"
+
     def __check_init__(self) -> None:
         self.require(window=AT_LEAST_ONE)
         require_method(self, "remove")
@@ -57,6 +52,9 @@ class SlidingWindow(_Forgetting[Window]):
     def init(self, arms: int, horizon: int) -> Window:
         size = min(self.window, horizon)
         return Window(self.agent.init(arms, horizon), PullQueue.empty(size, self.agent))
+
+    def with_spare_capacity(self, state: Window) -> Window:
+        return state._replace(queue=state.queue.with_spare_capacity())
 
     def view(self, state: Window, t: Any) -> tuple[Any, Any]:
         return state.inner, t if self.true_t else jnp.minimum(t, state.queue.size)
@@ -74,9 +72,6 @@ class Discount(NamedTuple):
     factors: Array
     total: Array  # the discounted count of all pulls
 
-    def trimmed(self, needs: Needs) -> "Discount":
-        return self._replace(inner=trimmed(self.inner, needs._replace(fading=True)))
-
 
 @final
 class Discounted(_Forgetting[Discount]):
@@ -88,6 +83,8 @@ class Discounted(_Forgetting[Discount]):
 
     gamma: float
     true_t: bool = False
+
+    forgets_by = "discount"
 
     def __check_init__(self) -> None:
         self.require(gamma=FRACTION)

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.context import context_of
 
-_ROOMS = 128, 1024, 8192  # a new size that fits the same room compiles nothing
+_CAPACITIES = 128, 1024, 8192  # a new size that fits the same capacity compiles nothing
 
 
 def _harmless(places: int, contexts: Any) -> Pull:
@@ -29,13 +29,13 @@ class PullQueue(NamedTuple):
         contexts = jax.tree.map(lambda x: jnp.zeros((size, *x.shape), x.dtype), context_of(agent))
         return cls(_harmless(size, contexts), jnp.int32(0), jnp.int32(size))
 
-    def with_room(self) -> "PullQueue":
-        """An empty queue in a longer ring, unless contexts make each place large."""
+    def with_spare_capacity(self) -> "PullQueue":
+        """Return this empty queue in a longer ring, unless contexts make each place large."""
         size = len(self.pulls.arm)
-        room = next((room for room in _ROOMS if 0 < size <= room), None)
-        if room is None or self.pulls.context is not None:
+        capacity = next((capacity for capacity in _CAPACITIES if 0 < size <= capacity), None)
+        if capacity is None or self.pulls.context is not None:
             return self
-        return self._replace(pulls=_harmless(room, None))
+        return self._replace(pulls=_harmless(capacity, None))
 
     @property
     def next_place(self) -> Array:

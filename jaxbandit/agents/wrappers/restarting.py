@@ -65,7 +65,7 @@ class Restarting(Wrapper[Watched]):
         )
 
     def view(self, state: Watched, t: Any) -> tuple[Any, Any]:
-        return state.inner, state.detector.count.sum() + 1
+        return state.inner, self.detector.counts(state.detector).sum() + 1
 
     def _share(self, state: Watched) -> Array:
         growth = self.detector.growth(state.restarts) if self.exploration is None else 1
@@ -73,7 +73,7 @@ class Restarting(Wrapper[Watched]):
 
     def select(self, key: Array, state: Watched, t: Scalar) -> Array:
         explore_key, arm_key = jax.random.split(jax.random.fold_in(key, 2**31))
-        forced = uniform_index(arm_key, len(state.detector.count))
+        forced = uniform_index(arm_key, len(self.detector.counts(state.detector)))
         return jnp.where(
             bernoulli(explore_key, self._share(state)), forced, super().select(key, state, t)
         )
@@ -85,8 +85,10 @@ class Restarting(Wrapper[Watched]):
     def update(self, state: Watched, pull: Pull) -> Watched:
         detector, alarm = self.detector.observe(state.detector, pull)
         scope = self.scope or self.detector.scope
-        in_scope = (jnp.arange(len(detector.count)) == pull.arm) | (scope == "global")
-        kept = ~(alarm & in_scope)
-        inner = self.agent.discount(self.agent.update(state.inner, pull), kept.astype(float))
-        detector = detector._replace(count=jnp.where(kept, detector.count, 0))
+        in_scope = (jnp.arange(len(self.detector.counts(detector))) == pull.arm) | (
+            scope == "global"
+        )
+        reset = alarm & in_scope
+        inner = self.agent.discount(self.agent.update(state.inner, pull), (~reset).astype(float))
+        detector = self.detector.restart(detector, reset)
         return Watched(inner, detector, state.exploration, state.restarts + alarm)

@@ -4,16 +4,18 @@ import abc
 import math
 from typing import Any, ClassVar, NamedTuple, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.agents.wrappers.base import Wrapper, promoted, when
+from jaxbandit.agents.wrappers.base import Wrapper, when
 from jaxbandit.agents.wrappers.queue import PullQueue
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, STEPS
 from jaxbandit.core.context import reads_context
 from jaxbandit.core.spec import Spec
+from jaxbandit.core.states import settled
 from jaxbandit.sampling import categorical, uniform, uniform_index
 
 
@@ -82,8 +84,11 @@ class Batched(Wrapper[Batch]):
 class Delay(Spec):
     """A distribution of delays. A subclass gives `longest`, a whole number, and `sample`."""
 
+    longest: eqx.AbstractVar[int]
+
     @abc.abstractmethod
-    def sample(self, key: Array) -> Array: ...
+    def sample(self, key: Array) -> Array:
+        """Draw one delay, in steps."""
 
 
 @final
@@ -121,10 +126,6 @@ class Pending(NamedTuple):
     queue: PullQueue
     due: Array | None  # for random delays, when each queued pull arrives; -1 once it has
 
-    def with_room(self) -> "Pending":
-        """Not for random delays, where each step searches the whole ring."""
-        return self._replace(queue=self.queue.with_room()) if self.due is None else self
-
 
 @final
 class Delayed(Wrapper[Pending]):
@@ -145,8 +146,13 @@ class Delayed(Wrapper[Pending]):
         inner = self.agent.init(arms, horizon)
         if not isinstance(self.steps, Delay):
             return Pending(inner, PullQueue.empty(min(self.steps, horizon), self.agent), None)
-        size = min(self.steps.longest, horizon) + 1  # type: ignore[attr-defined]
+        size = min(self.steps.longest, horizon) + 1
         return Pending(inner, PullQueue.empty(size, self.agent), jnp.full(size, -1, jnp.int32))
+
+    def with_spare_capacity(self, state: Pending) -> Pending:
+        if state.due is not None:  # with random delays, each step searches the whole ring
+            return state
+        return state._replace(queue=state.queue.with_spare_capacity())
 
     def view(self, state: Pending, t: Any) -> tuple[Any, Any]:
         return state.inner, t
@@ -183,7 +189,7 @@ class Delayed(Wrapper[Pending]):
             due = jnp.where(places == place, -1, due)
             return self.agent.update(inner, arrived), due, oldest_age(due), count + 1
 
-        start = promoted((inner, due, oldest_age(due), 0), deliver)
+        start = settled((inner, due, oldest_age(due), 0), deliver)
         inner, due, _, _ = lax.while_loop(lambda carry: carry[2] >= 0, deliver, start)
         return Pending(inner, queue, due)
 

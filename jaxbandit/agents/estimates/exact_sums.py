@@ -5,24 +5,26 @@ here is exact, so it does not matter whether the compiler fuses it with an addit
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.core.trimming import Needs
+from jaxbandit.core.bookkeeping import Bookkeeping, Needs
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
-    """a + b, and what rounding took from it (Knuth)."""
+    """Return a + b, and what rounding took from it (Knuth)."""
     total = a + b
     of_b = total - a
     return total, (a - (total - of_b)) + (b - of_b)
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
-    """x as two numbers of half its digits."""
+    """Split x into two numbers of half its digits."""
     dropped, whole = (jnp.finfo(x.dtype).nmant + 2) // 2, np.dtype(f"int{8 * x.dtype.itemsize}")
     bits = lax.bitcast_convert_type(lax.stop_gradient(x), whole)
     high = lax.bitcast_convert_type(bits & -(1 << dropped), x.dtype)
@@ -33,35 +35,39 @@ def _product(a: Array, b: Array) -> list[Array]:
     return [x * y for x in _halves(a) for y in _halves(b)]
 
 
-class Sum(NamedTuple):
+class Sum(Bookkeeping):
     """The sum of its parts, largest first. That one is inf once the sum has been lost."""
 
     parts: tuple[Array, ...]
+    lasting: bool = eqx.field(default=False, static=True)  # kept even where rewards cannot tie
 
     @classmethod
-    def zeros(cls, arms: int, parts: int = 2) -> "Sum":
-        return cls((jnp.zeros(arms),) * parts)
+    def zeros(cls, arms: int, parts: int = 2, lasting: bool = False) -> "Sum":
+        return cls((jnp.zeros(arms),) * parts, lasting)
 
     def trimmed(self, needs: Needs) -> "Sum | None":
-        if not (needs.ties or needs.removing):
+        if not (needs.ties or needs.removing or self.lasting):
             return None
-        return self if needs.long_sums else Sum(self.parts[:1])
+        return self if needs.long_sums else self._like(self.parts[:1])
+
+    def _like(self, parts: Iterable[Array]) -> "Sum":
+        return Sum(tuple(parts), self.lasting)
 
     @property
     def is_exact(self) -> Array:
         return jnp.isfinite(self.parts[0])
 
     def of(self, arm: Any) -> "Sum":
-        return Sum(tuple(part[arm] for part in self.parts))
+        return self._like(part[arm] for part in self.parts)
 
     def with_entry(self, arm: Any, new: "Sum") -> "Sum":
-        return Sum(tuple(a.at[arm].set(b) for a, b in zip(self.parts, new.parts, strict=True)))
+        return self._like(a.at[arm].set(b) for a, b in zip(self.parts, new.parts, strict=True))
 
     def emptied(self, where: Array) -> "Sum":
-        return Sum(tuple(jnp.where(where, 0, part) for part in self.parts))
+        return self._like(jnp.where(where, 0, part) for part in self.parts)
 
     def lost(self, where: Array) -> "Sum":
-        return Sum((jnp.where(where, jnp.inf, self.parts[0]), *self.parts[1:]))
+        return self._like((jnp.where(where, jnp.inf, self.parts[0]), *self.parts[1:]))
 
     def plus(self, *terms: Array) -> "Sum":
         parts, inner = list(self.parts), range(len(self.parts) - 1)
@@ -72,9 +78,9 @@ class Sum(NamedTuple):
         for i in [*reversed(inner), *inner[1:]]:
             parts[i], parts[i + 1] = _two_sum(parts[i], parts[i + 1])
         if not inner:
-            return Sum((parts[0],))
+            return self._like(parts)
         overflows = ~jnp.isfinite(parts[0])
-        return Sum(tuple(parts)).emptied(overflows).lost(overflows)
+        return self._like(parts).emptied(overflows).lost(overflows)
 
     def plus_product(self, a: Array, b: Array) -> "Sum":
         return self.plus(a * b) if len(self.parts) == 1 else self.plus(*_product(a, b))
@@ -84,12 +90,12 @@ class Sum(NamedTuple):
         return self.lost(factors != 1).emptied(empty)
 
     def excess(self, mean: Array, count: Array) -> Array:
-        """The sum less mean × count, for a mean that is nearly right."""
+        """Return the sum less mean × count, for a mean that is nearly right."""
         high, *rest = self.parts
         return sum(rest, functools.reduce(jnp.subtract, _product(mean, count), high))
 
     def mean(self, count: Array) -> Array:
-        """The float nearest to the quotient."""
+        """Return the float nearest to the sum over the count."""
         rough = self.parts[0] / count
         return rough if len(self.parts) == 1 else rough + self.excess(rough, count) / count
 

@@ -1,0 +1,52 @@
+"""Keeps a state's structure and types the same from step to step, as a compiled loop requires."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def conformed(owner: str, method: str, old: Any, new: Any) -> Any:
+    """Check that a state keeps its structure and shapes, and make every leaf an array."""
+    advice = (
+        "A state keeps its structure and shapes: create it at full size in init, and change "
+        "entries with .at[i].set(x)."
+    )
+    before: Any = jax.tree.structure(old)
+    after = jax.tree.structure(new)
+    if before != after:
+        if new is None:
+            raise TypeError(f"{owner}.{method} must return the new state, but returned None.")
+        raise TypeError(f"{owner}.{method} turns the state {before} into {after}. {advice}")
+    for (path, a), b in zip(jax.tree.leaves_with_path(old), jax.tree.leaves(new), strict=True):
+        if jnp.shape(a) != jnp.shape(b):
+            raise TypeError(
+                f"{owner}.{method} changes the shape of state{jax.tree_util.keystr(path)} "
+                f"from {jnp.shape(a)} to {jnp.shape(b)}. {advice}"
+            )
+    return jax.tree.map(jnp.asarray, new)
+
+
+def cast_like(old: Any, new: Any) -> Any:
+    return jax.tree.map(lambda a, b: b if a.dtype == b.dtype else b.astype(a.dtype), old, new)
+
+
+def strongly_typed(leaf: Any) -> Array:
+    array = jnp.asarray(leaf)
+    return array.astype(array.dtype) if getattr(array, "weak_type", False) else array
+
+
+def _promoted(old: Array, new: Any) -> Array:
+    return old if old.dtype == new.dtype else old.astype(jnp.promote_types(old.dtype, new.dtype))
+
+
+def settled(state: Any, change: Callable[[Any], Any]) -> Any:
+    """Return the state in the types that `change` will give it, such as a float for a 0."""
+    state = jax.tree.map(strongly_typed, state)
+    while True:
+        wider = jax.tree.map(_promoted, state, jax.eval_shape(lambda s: change(s), state))
+        if all(a is b for a, b in zip(*map(jax.tree.leaves, (state, wider)), strict=True)):
+            return state
+        state = wider
