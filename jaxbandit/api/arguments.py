@@ -10,10 +10,12 @@ import numpy as np
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import MOST_STEPS, one_of, require, whole_number
+from jaxbandit.core.confidence import fitted
 from jaxbandit.core.describe import label
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.schedule import tabulated
 from jaxbandit.core.spec import Spec
+from jaxbandit.core.stop_rule import StopRule
 
 MOST_RUNS = 2 * 10**9
 _ALL_STEPS_UP_TO, _DEFAULT_RECORDS = 10_000, 1000
@@ -35,7 +37,7 @@ def agent_for(name: str, given: Agent | Maker, env: Environment, steps: int) -> 
     agent = given if isinstance(given, Agent) else given(env, steps)
     if not isinstance(agent, Agent):
         raise TypeError(f"The function {name!r} must return an agent, got {agent!r}.")
-    return tabulated(agent, steps)
+    return fitted(tabulated(agent, steps), env, steps)
 
 
 def _is_maker(item: Any) -> bool:
@@ -115,3 +117,10 @@ def recorded_steps(record_at: Any, steps: int) -> np.ndarray:
     for wrong in chosen[~((chosen >= 1) & (chosen <= steps))][:1]:
         whole_number("Each step in record_at", wrong.item(), 1, steps)
     return np.union1d(chosen, [steps]).astype(np.int64)
+
+
+def stop_for(stop: Any, agent: Agent, env: Environment, steps: int) -> StopRule | None:
+    """Return the stop rule as it applies to this agent in this environment."""
+    if not isinstance(stop, StopRule | None):
+        raise TypeError(f"stop must be a rule such as jb.PosteriorStop(), got {stop!r}.")
+    return stop and fitted(tabulated(stop, steps), env, steps).watching(agent, env)

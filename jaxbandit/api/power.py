@@ -243,7 +243,7 @@ def power_curve(
         parts = (
             design,
             trial.contrasts.estimator,
-            *([stop.watching(design, env)] if (stop := options.get("stop")) else []),
+            *filter(None, [arguments.stop_for(options.get("stop"), design, env, ends[-1])]),
         )
         is_fixed = isinstance(trial.designs[label], Agent) and not reads_context(design)
         at_once = is_fixed and all(_ignores_horizon(part, env.arms, ends) for part in parts)

@@ -79,7 +79,7 @@ def replay(
     agent = arguments.agent_for(next(iter(agents)), agent, env, steps)
     agents = {repr(agent): agent}
     require_suited(agent, env, steps)
-    parts = Participants(agent, env, (), stop.watching(agent, env) if stop else None)
+    parts = Participants(agent, env, (), arguments.stop_for(stop, agent, env, steps))
     preparer = Preparer(seed, dtype)
     precision = preparer.precision(agent, env, parts.stop, steps)
     setting = Setting(steps, precision, checks=True)

@@ -100,8 +100,6 @@ def simulate(
         record_at = 1
     recorded = {horizon: arguments.recorded_steps(record_at, horizon) for horizon in horizons}
     threads = None if threads is None else whole_number("threads", threads, 1)
-    if not isinstance(stop, StopRule | None):
-        raise TypeError(f"stop must be a rule such as jb.PosteriorStop(), got {stop!r}.")
     if executor is not None:
         require_usable(executor)
     least = sum(6 * len(at) + 2 * runs for at in recorded.values())
@@ -178,7 +176,7 @@ def _pairings(
         for env_name, env in ready.items():
             agent = arguments.agent_for(agent_name, given, env, steps)
             require_suited(agent, env, steps)
-            watcher = stop.watching(agent, env) if stop else None
+            watcher = arguments.stop_for(stop, agent, env, steps)
             parts = Participants(agent, env, recording.kept(agent, env, steps, stop), watcher)
             pairings.append((f"{agent_name} in {env_name}", parts))
     return pairings

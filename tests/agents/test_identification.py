@@ -202,7 +202,11 @@ def test_the_rule_sees_rewards_when_the_agent_does():
     assert np.all(late.stopped_at == 40)
     with pytest.raises(ValueError, match="family='gaussian'"):
         jb.simulate(
-            agents.Uniform(), envs.Gaussian([1, 0]), runs=1, steps=9, stop=jb.ChernoffStop()
+            agents.Uniform(),
+            envs.Gaussian([1, 0]),
+            runs=1,
+            steps=9,
+            stop=jb.ChernoffStop(family="bernoulli"),
         )
 
 

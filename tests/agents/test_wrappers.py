@@ -137,10 +137,13 @@ def test_restarts_match_plain_numpy(detector, fires, scope):
     assert run.probabilities.min() == pytest.approx(0.15)
 
 
-def test_glr_stops_rather_than_drop_a_split():
-    ramp = envs.Table(np.linspace(0.4, 0.6, 50)[:, None])
-    with pytest.raises(jb.SimulationError, match="too_many_corners"):
-        jb.simulate(Restarting(UCB(), agents.GLR(corners=8)), ramp, runs=1, steps=50)
+@pytest.mark.parametrize("corners, slack", [(None, 0), (16, 3)])
+def test_glr_on_ramps_where_every_point_is_a_corner(corners, slack):
+    ramp = np.linspace(0.05, 0.95, 300)
+    agent = Restarting(UCB(), agents.GLR(0.5, corners=corners))
+    alarm = jb.replay(agent, envs.Table(ramp[:, None]), steps=300).state_restarts.argmax("step")
+    exact = next(n for n in range(300) if glr_fires(ramp[: n + 1]))
+    assert 60 < exact <= alarm <= exact + slack
 
 
 def test_one_batch_randomises_each_pull():
