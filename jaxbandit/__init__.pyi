@@ -23,9 +23,9 @@ from .core.recorder import Recorder as Recorder
 from .core.rollout import rollout as rollout
 from .core.schedule import Schedule as Schedule
 from .core.stop_rule import StopRule as StopRule
-from .loop.estimates import AdaptivelyWeighted as AdaptivelyWeighted
 from .loop.faults import SimulationError as SimulationError
-from .loop.metrics import averaged as averaged
+from .recording.estimates import AdaptivelyWeighted as AdaptivelyWeighted
+from .recording.metrics import averaged as averaged
 from .results.combining import combine as combine
 from .results.export import export as export
 from .results.netcdf import load as load

@@ -21,8 +21,8 @@ from jaxbandit.core.interaction import has_contexts
 from jaxbandit.core.pairing import require_runnable, require_suited
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.suggestions import suggestion
-from jaxbandit.loop.estimates import Contrasts, estimators
 from jaxbandit.loop.settings import engine_settings
+from jaxbandit.recording.estimates import Contrasts, estimators
 from jaxbandit.results.calibration import (
     Calibration,
     naive_critical_value,

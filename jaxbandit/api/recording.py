@@ -13,11 +13,12 @@ from jaxbandit.core.interaction import has_contexts, has_steady_means
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.suggestions import suggestion
-from jaxbandit.loop import faults, recorders
-from jaxbandit.loop.estimates import estimators
-from jaxbandit.loop.metrics import Average, Reading, averaged
-from jaxbandit.loop.names import require_free
+from jaxbandit.loop import faults
 from jaxbandit.loop.settings import engine_settings
+from jaxbandit.recording import recorders
+from jaxbandit.recording.estimates import estimators
+from jaxbandit.recording.metrics import Average, Reading, averaged
+from jaxbandit.recording.names import require_free
 
 
 def _probabilities(agent: Agent, env: Environment, steps: int) -> list[Recorder]:

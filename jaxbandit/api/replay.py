@@ -19,9 +19,9 @@ from jaxbandit.core.pairing import require_runnable, require_suited
 from jaxbandit.core.schedule import tabulated
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.recorders import named_leaves
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.traced_run import Setting
+from jaxbandit.recording.recorders import named_leaves
 from jaxbandit.results import labels
 
 

@@ -13,8 +13,8 @@ from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.scheduler import running
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.recorders import Totals, Trace
 from jaxbandit.loop.traced_run import Setting
+from jaxbandit.recording.recorders import Totals, Trace
 from jaxbandit.vectorize.philox import WORDS
 
 _SHORTER = "Trace fewer runs or steps."

@@ -20,35 +20,35 @@ class Recorder(Spec):
     """
 
     def init(self, arms: int, horizon: int) -> Any:
-        """The record before the first step."""
+        """Return the record before the first step."""
         return ()
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
-        """The record after a step."""
+        """Return the record after a step."""
         return record
 
     @abc.abstractmethod
     def final(self, record: Any, state: Any) -> Named:
-        """By name, one number or one for each arm. Each becomes a variable over runs."""
+        """Return values by name. Each becomes a variable over runs."""
 
-    # The built-in recorders also make curves, and need a little more.
-
-    def start(self, state: Any, step: Step, horizon: int) -> Any:
-        """`init`, with the agent's first state and a step of zeros for their shapes."""
+    def first_record(self, state: Any, step: Step, horizon: int) -> Any:
+        """Do what `init` does, with the agent's first state and a step of zeros for their shapes."""
         return self.init(len(step.means), horizon)
 
-    def flows(self, state: Any, step: Step) -> Named:
-        """Averaged over runs, and over the steps since the last recorded one."""
+    def interval_means(self, state: Any, step: Step) -> Named:
+        """Return values for curves that average the steps since the last recorded one."""
         return {}
 
-    def levels(self, record: Any) -> Named:
-        """Averaged over runs at each recorded step."""
+    def point_values(self, record: Any) -> Named:
+        """Return values for curves that are read at each recorded step."""
         return {}
 
-    def snapshots(self, record: Any, state: Any) -> Named:
-        """Kept for each run at each recorded step."""
+    def run_snapshots(self, record: Any, state: Any) -> Named:
+        """Return values that are kept for each run at each recorded step."""
         return {}
 
-    def finish(self, record: Any, state: Any, key: Array, recommend: Callable[[], Array]) -> Named:
-        """`final`, with a key and a way to ask for the agent's recommendation."""
+    def final_values(
+        self, record: Any, state: Any, key: Array, recommend: Callable[[], Array]
+    ) -> Named:
+        """Do what `final` does, with a key and a way to ask for the agent's recommendation."""
         return self.final(record, state)

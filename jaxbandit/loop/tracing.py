@@ -22,10 +22,10 @@ from jaxbandit.core.interaction import (
 from jaxbandit.core.recorder import Named
 from jaxbandit.core.states import cast_like, conformed, settled
 from jaxbandit.loop import faults
-from jaxbandit.loop.names import checked_finals
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.tally import Layout
 from jaxbandit.loop.traced_run import Setting, TracedRun
+from jaxbandit.recording.names import checked_finals
 from jaxbandit.vectorize import lifting, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, Kind
 from jaxbandit.vectorize.program import Program, is_key, trace
@@ -61,7 +61,9 @@ class _Run:
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
         blank, steps = zeros._replace(agent=parts.agent), self.setting.steps
         recorded = settled(
-            tuple(recorder.start(states.agent, blank, steps) for recorder in parts.recorders),
+            tuple(
+                recorder.first_record(states.agent, blank, steps) for recorder in parts.recorders
+            ),
             lambda recorded: self._recorded(recorded, states.agent, blank),
         )
         monitor, frozen = (), [None] * len(jax.tree.leaves(states.agent))
@@ -116,7 +118,7 @@ class _Run:
     def _reports(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Any:
         pairs = zip(self.parts.recorders, recorded, strict=True)
         return self._finals(state, recorded, key), [
-            r.snapshots(record, state) for r, record in pairs
+            r.run_snapshots(record, state) for r, record in pairs
         ]
 
     def _finals(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Named:
@@ -128,12 +130,12 @@ class _Run:
 
         finals: Named = {}
         for recorder, record in zip(parts.recorders, recorded, strict=True):
-            found = recorder.finish(record, state, key, recommend)
+            found = recorder.final_values(record, state, key, recommend)
             finals |= checked_finals(recorder, found, finals, parts.env.arms)
         return finals
 
     def _flows(self, state: Any, step: Step) -> Named:
-        return _merged(recorder.flows(state, step) for recorder in self.parts.recorders)
+        return _merged(recorder.interval_means(state, step) for recorder in self.parts.recorders)
 
     def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named]:
         parts = self.parts
@@ -188,11 +190,13 @@ class _Run:
 
     def _curves(self, carry: Carry) -> Named:
         pairs = zip(self.parts.recorders, carry.recorded, strict=True)
-        return carry.window | _merged(recorder.levels(own) for recorder, own in pairs)
+        return carry.window | _merged(recorder.point_values(own) for recorder, own in pairs)
 
     def snapshots(self, span: Array, curves: Named, carry: Carry) -> Named:
         pairs = zip(self.parts.recorders, carry.recorded, strict=True)
-        return _merged(recorder.snapshots(own, _last_state(carry)) for recorder, own in pairs) | {
+        return _merged(
+            recorder.run_snapshots(own, _last_state(carry)) for recorder, own in pairs
+        ) | {
             name: curves[name] / span if name in carry.window else curves[name]
             for name in self.setting.per_run
         }

@@ -6,7 +6,7 @@ from scipy import stats
 import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.agents import Batched, BetaThompson, Floor, Uniform
-from jaxbandit.loop.estimates import Contrasts
+from jaxbandit.recording.estimates import Contrasts
 from tests.helpers import Always, assert_agrees
 
 SPLIT = envs.Bernoulli([0.45, 0.55])

@@ -10,8 +10,8 @@ from jaxbandit import agents, envs
 from jaxbandit.api.preparing import Preparer
 from jaxbandit.core.interaction import Precision
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.recorders import Totals
 from jaxbandit.loop.traced_run import Setting
+from jaxbandit.recording.recorders import Totals
 from tests.helpers import Always, assert_agrees, assert_share
 
 KEYS = jax.random.split(jax.random.key(0), 20_000)

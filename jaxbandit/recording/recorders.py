@@ -22,12 +22,16 @@ class Totals(Recorder):
         return jnp.zeros(()), jnp.zeros(()), jnp.float32(0)
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
-        return record[0] + step.reward, record[1] + step.regret, self.flows(state, step)["optimal"]
+        return (
+            record[0] + step.reward,
+            record[1] + step.regret,
+            self.interval_means(state, step)["optimal"],
+        )
 
-    def flows(self, state: Any, step: Step) -> Named:
+    def interval_means(self, state: Any, step: Step) -> Named:
         return {"reward": step.reward, "optimal": (step.regret == 0).astype(jnp.float32)}
 
-    def levels(self, record: Any) -> Named:
+    def point_values(self, record: Any) -> Named:
         return {"regret": record[1]}
 
     def final(self, record: Any, state: Any) -> Named:
@@ -58,7 +62,7 @@ class HindsightRegret(Recorder):
     def update(self, record: Any, state: Any, step: Step) -> Any:
         return record + (step.means - step.means[step.arm])
 
-    def levels(self, record: Any) -> Named:
+    def point_values(self, record: Any) -> Named:
         return {"hindsight_regret": record.max()}
 
     def final(self, record: Any, state: Any) -> Named:
@@ -75,7 +79,7 @@ class RealisedRegret(Recorder):
     def update(self, record: Any, state: Any, step: Step) -> Any:
         return record + (step.means.max() - step.reward)
 
-    def levels(self, record: Any) -> Named:
+    def point_values(self, record: Any) -> Named:
         return {"realised_regret": record}
 
     def final(self, record: Any, state: Any) -> Named:
@@ -101,7 +105,7 @@ class Recommendation(Recorder):
     def final(self, record: Any, state: Any) -> Named:
         return {}
 
-    def finish(self, record: Any, state: Any, key: Array, recommend: Any) -> Named:
+    def final_values(self, record: Any, state: Any, key: Array, recommend: Any) -> Named:
         if self.own:
             arm = recommend()
         else:
@@ -130,7 +134,7 @@ class TrueMeans(Recorder):
 
 @final
 class Probabilities(Recorder):
-    def flows(self, state: Any, step: Step) -> Named:
+    def interval_means(self, state: Any, step: Step) -> Named:
         return {"probability": step.probabilities}
 
     def final(self, record: Any, state: Any) -> Named:
@@ -143,7 +147,7 @@ class Trace(Recorder):
 
     with_state: bool
 
-    def start(self, state: Any, step: Step, horizon: int) -> Any:
+    def first_record(self, state: Any, step: Step, horizon: int) -> Any:
         return self.update((), state, step)
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
@@ -154,7 +158,7 @@ class Trace(Recorder):
             named_leaves(state) | named_leaves(step.context, "context") if self.with_state else {}
         )
 
-    def snapshots(self, record: Any, state: Any) -> Named:
+    def run_snapshots(self, record: Any, state: Any) -> Named:
         return record
 
     def final(self, record: Any, state: Any) -> Named:

@@ -153,8 +153,8 @@ class Contrasts(Recorder):
     estimator: Recorder
     control: int
 
-    def start(self, state: Any, step: Step, horizon: int) -> Any:
-        return self.estimator.start(state, step, horizon)
+    def first_record(self, state: Any, step: Step, horizon: int) -> Any:
+        return self.estimator.first_record(state, step, horizon)
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
         return self.estimator.update(record, state, step)
@@ -162,7 +162,7 @@ class Contrasts(Recorder):
     def final(self, record: Any, state: Any) -> Named:
         return {}
 
-    def snapshots(self, record: Any, state: Any) -> Named:
+    def run_snapshots(self, record: Any, state: Any) -> Named:
         found, control = self.estimator.final(record, state), self.control
         if (name := estimate_in(found)) is None or jnp.ndim(found[name]) != 1:
             raise TypeError(

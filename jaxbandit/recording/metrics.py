@@ -53,7 +53,7 @@ class _Metric(Recorder):
             )
         return value
 
-    def start(self, state: Any, step: Step, horizon: int) -> Any:
+    def first_record(self, state: Any, step: Step, horizon: int) -> Any:
         return jnp.zeros(jax.eval_shape(lambda: self.value(state, step)).shape)
 
 
@@ -64,7 +64,7 @@ class Reading(_Metric):
     def update(self, record: Any, state: Any, step: Step) -> Any:
         return self.value(state, step)
 
-    def levels(self, record: Any) -> Named:
+    def point_values(self, record: Any) -> Named:
         return {self.name: record}
 
     def final(self, record: Any, state: Any) -> Named:
@@ -75,13 +75,17 @@ class Reading(_Metric):
 class Average(_Metric):
     """The mean since the previous recorded step. One number is also averaged over each run."""
 
-    def start(self, state: Any, step: Step, horizon: int) -> Any:
-        return () if super().start(state, step, horizon).shape else (jnp.zeros(()), jnp.zeros(()))
+    def first_record(self, state: Any, step: Step, horizon: int) -> Any:
+        return (
+            ()
+            if super().first_record(state, step, horizon).shape
+            else (jnp.zeros(()), jnp.zeros(()))
+        )
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
         return record and (record[0] + self.value(state, step), record[1] + 1)
 
-    def flows(self, state: Any, step: Step) -> Named:
+    def interval_means(self, state: Any, step: Step) -> Named:
         return {self.name: self.value(state, step)}
 
     def final(self, record: Any, state: Any) -> Named:

@@ -1,0 +1,1 @@
+"""What a study measures: the built-in recorders, users' metrics, and estimators."""
