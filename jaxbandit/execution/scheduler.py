@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxbandit.execution import sharing, small_studies
+from jaxbandit.execution import sharing
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.progress_bar import Meter
@@ -57,10 +57,8 @@ def running(
             kept = [cell for cell in cells if store and store.has_finished(cell, runs)]
             to_do = list(sharing.groups(itertools.filterfalse(set(kept).__contains__, cells)))
             workers.prepare(to_do)
-            sizes = {} if store else small_studies.share_sizes(cells, runs, workers.cores)
-            workers.by_block = bool(sizes)
-            parts = _in_order([[cell] for cell in kept] + to_do, runs, workers, store, sizes)
-            yield _merged(small_studies.as_tasks(parts, runs) if sizes else parts, runs, store)
+            parts = _in_order([[cell] for cell in kept] + to_do, runs, workers, store)
+            yield _merged(parts, runs, store)
         finally:
             for ended in workers.stop(_LAST_WAIT if store else 0):
                 _take(ended, store)
@@ -104,7 +102,6 @@ def _in_order(
     runs: range,
     workers: Workers,
     store: Store | None,
-    sizes: dict[Cell, int],
 ) -> Iterator[tuple[Cell, Tally | Finished]]:
     """Every task's tally, each cell's by run. Only a few wait in memory at a time."""
     meter, queue = workers.meter, collections.deque[list[Task]]()
@@ -115,7 +112,7 @@ def _in_order(
             done = (kept.tally if isinstance(kept, Finished) else kept).runs
             meter.add(done * cell.job.setting.steps)
             yield Task(cell, runs[:done], True, kept)
-        for part in cell.job.plan.tasks(runs[done:], sizes.get(cell)):
+        for part in cell.job.plan.tasks(runs[done:]):
             task = Task(cell, part, store is not None, store.load(cell, part) if store else None)
             meter.add(task.steps_done)
             yield task

@@ -39,7 +39,6 @@ class Control(NamedTuple):
     report: Callable[[int], None]  # takes run-steps done
     cancelled: threading.Event
     checkpoints: bool
-    by_block: bool = False  # a tally's sums are then each block's, one after another
 
 
 Work = tuple[Cell, range, Paused | None]
@@ -73,7 +72,6 @@ class _Drive:
         self.numbers = sharing.numbers_of(cells, self.frame) + constants
         self.record_at = padded_records(self.job.record_at, self.frame)
         self.stage = Stage([len(runs)] * len(cells), 0, 0, self.job.setting.steps)
-        self.stride = self.records * (control.by_block and not self.run.remains)
         self.blank, self.pools = self.executable.blank(), []
         if self.run.remains:
             self.stage = self.stage._replace(end=self._stage_end(0))
@@ -113,10 +111,9 @@ class _Drive:
         return int(loop.block) * self.frame.width >= max(self.stage.runs)
 
     def _tally(self, loop: LoopState, member: int) -> Tally:
-        rows = self.records + self.stride * ((len(self.runs) - 1) // self.frame.width)
         kept = self._by_place(np.asarray(loop.snapshots)[:, : self.records], member)
         return Tally(
-            np.asarray(loop.sums)[member, :rows].copy(),
+            np.asarray(loop.sums)[member, : self.records].copy(),
             self._by_place(loop.totals, member),
             kept.reshape(len(kept), self.records, self.run.snapshots.size),
         )
@@ -191,7 +188,7 @@ class _Drive:
         per_chunk = executable.length * sum(min(self.frame.width, n) for n in self.stage.runs)
         while True:
             chunks, started = executable.chunks, time.perf_counter()
-            order = Order.of(self.job.seed, self.runs.start, stage, chunks, until, self.stride)
+            order = Order.of(self.job.seed, self.runs.start, stage, chunks, until)
             loop, _ = executable.advance(self.numbers, self.record_at, order, loop)
             now, seconds = self._all_steps_done(loop), time.perf_counter() - started
             worked = min(chunks, (now - done) / per_chunk)

@@ -46,8 +46,6 @@ Ended = tuple[list[Task], list[Tally | Paused | None] | BaseException]
 class Workers(abc.ABC):
     batch_steps: int  # run-steps that are worth one submission
     window: int  # batches that may be under way
-    cores = 0  # among which a study with too few tasks is shared out by block
-    by_block = False
 
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
@@ -88,7 +86,7 @@ class Threads(Workers):
         on_cpu, devices = self.devices[0].platform == "cpu", len(self.devices)
         count = threads or (max(cores(), devices) + 1 if on_cpu else 2 * devices)
         self.pool = futures.ThreadPoolExecutor(count, "jaxbandit")
-        self.batch_steps, self.window, self.cores = TASK_STEPS, 4 * count, threads or count - 1
+        self.batch_steps, self.window = TASK_STEPS, 4 * count
         self.cancelled, self.submitted = threading.Event(), 0
 
     def prepare(self, groups: Iterable[list[Cell]]) -> None:
@@ -108,7 +106,7 @@ class Threads(Workers):
     def submit(self, batch: list[Task]) -> None:
         device = self.devices[self.submitted % len(self.devices)]
         self.submitted += 1
-        control = Control(self.meter.add, self.cancelled, batch[0].stored, self.by_block)
+        control = Control(self.meter.add, self.cancelled, batch[0].stored)
         work = [(task.cell, task.runs, task.paused) for task in batch]
         self.pending[self.pool.submit(compute, work, device, control)] = batch
 

@@ -34,19 +34,15 @@ class Order(NamedTuple):
     stage: Stage
     chunks: Any  # return after this many, so that the host can report progress or stop
     until: Any  # or on reaching this step
-    stride: Any  # if not 0, each block has rows of its own in the sums, so many apart
 
     @classmethod
-    def of(
-        cls, seed: int, first_run: int, stage: Stage, chunks: int, until: int, stride: int = 0
-    ) -> "Order":
+    def of(cls, seed: int, first_run: int, stage: Stage, chunks: int, until: int) -> "Order":
         return cls(
             philox.halves(np.uint64(seed)),
             np.int32(first_run),
             Stage._make(np.asarray(x, np.int32) for x in stage),
             np.int32(chunks),
             np.int32(until),
-            np.int32(stride),
         )
 
 
@@ -197,8 +193,7 @@ class Kernel:
             rows = [block.lanes(value) for value in out[len(carry) :]]
             filled = jnp.sum((t < ends) & (ends <= t + steps), dtype=np.int32)
             curves, *kept = rows
-            place, first = slot + index * order.stride, (index == 0) | (order.stride > 0)
-            sums = summing.add_rows(block, sums, curves, place, filled, real, runs, first)
+            sums = summing.add_rows(block, sums, curves, slot, filled, real, runs, index == 0)
             if kept:
                 packed = summing.packed(kept, (length,), frame.lanes)[None]
                 snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))

@@ -50,8 +50,8 @@ class Plan(NamedTuple):
     task_size: int  # runs
     together: int = 1  # the most cells that may share a block
 
-    def tasks(self, runs: range, size: int | None = None) -> Iterator[range]:
-        size = size or self.task_size
+    def tasks(self, runs: range) -> Iterator[range]:
+        size = self.task_size
         return (runs[first : first + size] for first in range(0, len(runs), size))
 
 
@@ -95,7 +95,9 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
     else:
         blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)
         work = width * max(run.setting.steps * run.cost, run_bytes // 8)
-        used = min(_power_below(TASK_STEPS // work), blocks)
+        # A small study is still cut in four, unless its parts would be too short to hand out.
+        quarter = max(power_above(runs / width / 4), _power_below(TASK_STEPS // 4 // work))
+        used = min(_power_below(TASK_STEPS // work), quarter, blocks)
     return Plan(Frame(width, blocks, room, 2**17, True, rewrite), used * width)
 
 

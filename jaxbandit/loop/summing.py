@@ -41,8 +41,8 @@ def add_rows(
 ) -> Array:
     """Add the `filled` first rows of the curves at `slot`, for each member's `real` lanes.
 
-    A block is shifted by its first run, to keep the squares small. It joins the task's `first`
-    block exactly as it would on the host, so a task's blocks can also be shared out.
+    A block is shifted by its first run, to keep the squares small. Later blocks join the
+    task's `first`.
     """
     zero = np.int32(0)
     corner = zero, slot, zero, zero
@@ -53,7 +53,7 @@ def add_rows(
         own = jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1)
         own = block.stored(jnp.moveaxis(own, -1, 0))
         old = lax.dynamic_slice(sums, corner, own.shape)
-        joined = joined_sums(old, own, count.astype(np.float64), jnp, block.unfused)
+        joined = joined_sums(old, own, count.astype(np.float64), jnp)
         counts = (lax.broadcasted_iota(np.int32, old.shape, 1) < filled) & (count[..., None] > 0)
         new = jnp.where(counts, jnp.where(first, own, joined), old)
         return lax.dynamic_update_slice(sums, new, corner)

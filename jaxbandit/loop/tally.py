@@ -49,15 +49,15 @@ class Tally(NamedTuple):
         return np.sqrt(spread / (self.runs - 1) / self.runs)
 
 
-def joined_sums(sums: Any, other: Any, runs: Any, xp: Any = np, rounded: Any = np.asarray) -> Any:
+def joined_sums(sums: Any, other: Any, runs: Any, xp: Any = np) -> Any:
     """`sums` with those of so many `other` runs, which have a shift of their own.
 
-    `xp` is NumPy or jax.numpy, and both give the same bits if products are `rounded` at once.
+    `xp` is NumPy or jax.numpy.
     """
     shift, total, squares = (other[..., i, :] for i in range(3))
     offset = shift - sums[..., 0, :]
-    moved = total + rounded(runs * offset)
-    squares = squares + rounded(offset * (total + moved))
+    moved = total + runs * offset
+    squares = squares + offset * (total + moved)
     return xp.stack([sums[..., 0, :], sums[..., 1, :] + moved, sums[..., 2, :] + squares], -2)
 
 

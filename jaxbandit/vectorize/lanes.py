@@ -149,9 +149,6 @@ class Block:
         flips = (bits ^ as_bits(new)) & jnp.where(mask, ones, np.zeros((), bits.dtype))
         return from_bits(bits ^ flips, old.dtype)
 
-    def unfused(self, product: Array) -> Array:
-        return unfused(product, self.hidden_zero(np.uint32))
-
     def stored(self, x: Array) -> Array:
         """The same array, which XLA will compute once, whatever reads it."""
         if not self.on_cpu:

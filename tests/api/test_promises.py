@@ -143,7 +143,7 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
 
 
 @pytest.mark.parametrize("env", [TESTBED, envs.Gaussian([1e6, 1e6 + 1])], ids=["testbed", "offset"])
-def test_a_small_study_is_shared_out_by_block_with_the_same_bits(monkeypatch, env):
+def test_a_small_study_is_shared_out_with_the_same_bits(monkeypatch, env):
     sizes, compute = [], workers.compute
     monkeypatch.setattr(
         workers, "compute", lambda *a: sizes.extend(len(x[1]) for x in a[0]) or compute(*a)
@@ -152,6 +152,6 @@ def test_a_small_study_is_shared_out_by_block_with_the_same_bits(monkeypatch, en
         jb.simulate(agents.UCB(), env, runs=900, steps=900, record_at=40, threads=n)
         for n in (1, 3, 16)
     )
-    assert sorted(sizes) == [4, *[128] * 7, 132, 384, 384, 900]
+    assert sorted(sizes) == sorted([132, 256, 256, 256] * 3)
     for result in shared:
         xr.testing.assert_identical(alone, result)
