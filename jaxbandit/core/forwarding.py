@@ -26,15 +26,11 @@ class Forwarding(Agent[State]):
         return state, t
 
     def passes_on(self, method: str) -> bool:
-        """Say whether the inner agent's optional method is right for this agent as it stands."""
+        """Say whether this agent has the optional method wherever the inner one does."""
         return True
 
-    def overrides(self, method: str) -> bool:
-        return getattr(type(self), method, None) is not getattr(Forwarding, method, None)
-
     def offers(self, method: str) -> bool:
-        has_it = super().offers(method) and (self.overrides(method) or self.passes_on(method))
-        return has_it and self.delegate.offers(method)
+        return super().offers(method) and self.passes_on(method) and self.delegate.offers(method)
 
     def _change_inner(self, state: State, change: Callable[[Any], Any]) -> State:
         old = self.view(state, 1)[0]

@@ -32,7 +32,7 @@ class Recorder(Spec):
         """Return values by name. Each becomes a variable over runs."""
 
     def first_record(self, state: Any, step: Step, horizon: int) -> Any:
-        """Do what `init` does, with the agent's first state and a step of zeros for their shapes."""
+        """Do what `init` does, given the agent's first state and a step of zeros as examples."""
         return self.init(len(step.means), horizon)
 
     def interval_means(self, state: Any, step: Step) -> Named:

@@ -43,9 +43,9 @@ def test_each_rule_is_fitted_however_it_is_nested(env, family, sd):
 
 def test_oful_takes_the_sd_and_an_unknown_spread_is_refused():
     assert fitted(agents.LinUCB(agents.OFUL()), NOISY, 9).alpha.sd == 5
-    with pytest.raises(ValueError, match="spread of StudentT rewards is not known. Give family"):
+    with pytest.raises(ValueError, match=r"spread of StudentT rewards is not known\. Give family"):
         jb.simulate(
             agents.Uniform(), envs.StudentT([0, 1]), runs=1, steps=9, stop=jb.ChernoffStop()
         )
-    with pytest.raises(ValueError, match="spread of Poisson rewards is not known. Give sd"):
+    with pytest.raises(ValueError, match=r"spread of Poisson rewards is not known\. Give sd"):
         jb.simulate(agents.LUCB(family="gaussian"), envs.Poisson([1, 2]), runs=1, steps=9)

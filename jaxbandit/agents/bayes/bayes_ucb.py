@@ -33,6 +33,9 @@ class BayesUCB(IndexAgent[Beliefs], ThroughModel[Beliefs]):
     def init(self, arms: int, horizon: int) -> Beliefs:
         return Beliefs(self.model.init(arms, horizon), jnp.maximum(jnp.log(float(horizon)), 1))
 
+    def offers(self, method: str) -> bool:
+        return method == "probabilities" or super().offers(method)
+
     def view(self, state: Beliefs, t: Scalar) -> tuple[Any, Scalar]:
         return state.model, t
 

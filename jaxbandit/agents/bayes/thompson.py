@@ -53,9 +53,6 @@ class ThroughModel(Forwarding[State]):
     def passes_on(self, method: str) -> bool:
         return method not in ("probabilities", "posterior")
 
-    def offers(self, method: str) -> bool:
-        return self.overrides(method) if method == "probabilities" else super().offers(method)
-
     @property
     def instead(self) -> str:
         return f"model={self.model.instead}()"

@@ -33,14 +33,16 @@ class Wrapper(Forwarding[State]):
         """Return the same wrapper around another agent."""
         return dataclasses.replace(self, agent=agent)
 
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Wrapper, method)
+
     def passes_on(self, method: str) -> bool:
-        if method in ("discount", "remove"):
-            return not self.overrides("view")
-        return method != "posterior" or not self.overrides("select")
+        spoilt_by = {"discount": "view", "remove": "view", "posterior": "select"}.get(method)
+        return not spoilt_by or self._overrides(method) or not self._overrides(spoilt_by)
 
     def remove(self, state: State, pull: Pull) -> State:
         """Undo a pull as the inner agent saw it, after whatever `update` did to it."""
-        if not self.overrides("update"):
+        if not self._overrides("update"):
             return super().remove(state, pull)
         try:
             return self.around(_Undoing(self.agent)).update(state, pull._replace(key=None))
@@ -52,7 +54,7 @@ class Wrapper(Forwarding[State]):
 
     def with_spare_capacity(self, state: State) -> State:
         # A wrapper with a state of its own may copy the inner state at every step.
-        return state if self.overrides("view") else self.agent.with_spare_capacity(state)
+        return state if self._overrides("view") else self.agent.with_spare_capacity(state)
 
 
 @final
