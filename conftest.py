@@ -1,3 +1,4 @@
+import collections
 import gc
 import os
 import tempfile
@@ -7,8 +8,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from jaxbandit.execution import compiling
-from jaxbandit.loop.freshness import Traces
+from jaxbandit.loop import executables, freshness
 
 matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -38,8 +38,8 @@ def tidy_up():
 def nothing_compiled(monkeypatch):
     """For a test that alters the engine: it neither finds programs nor leaves any."""
     monkeypatch.setenv("JAXBANDIT_CACHE", "off")
-    monkeypatch.setattr(compiling, "_TRACES", Traces())
-    monkeypatch.setattr(compiling, "_EXECUTABLES", {})
+    monkeypatch.setattr(freshness, "_TRACES", collections.OrderedDict())
+    monkeypatch.setattr(executables, "_EXECUTABLES", {})
 
 
 @pytest.fixture

@@ -129,7 +129,7 @@ def census(contenders, env, runs=2**18):
     blocks = collections.Counter()
     for group in sharing.groups(noting.cells):
         frame = sharing.frame_of(group)
-        blocks[group[0].compiled.run, frame] += math.ceil(runs / frame.width)
+        blocks[group[0].run, frame] += math.ceil(runs / frame.width)
     row, steps = collections.Counter(), blocks.total() * _STEPS
     for (run, frame), count in blocks.items():
         started = time.perf_counter()

@@ -11,7 +11,7 @@ from jaxbandit.core.interaction import Precision
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.execution import machine
 from jaxbandit.execution.cell import Cell, Job
-from jaxbandit.execution.compiling import compiled_for
+from jaxbandit.execution.compiling import traced_run
 from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import make_plan
@@ -43,7 +43,8 @@ class Preparer:
     ) -> Precision:
         if (id(env), steps) not in self._scales:  # the environment is held, to keep its id
             self._scales[id(env), steps] = scale_of(env, steps, self.moment), env
-        return precision_for(agent, stop, self._scales[id(env), steps][0], steps, self.forced)
+        precision = precision_for(agent, stop, self._scales[id(env), steps][0], steps, self.forced)
+        return precision if self.rewrite else precision._replace(needs=None)
 
     def cell(
         self,
@@ -54,18 +55,17 @@ class Preparer:
         record_at: np.ndarray,
         levels: tuple[float, ...] = (),
     ) -> Cell:
+        setting = setting._replace(rewrite=self.rewrite)
         numbers, static = parts.split(setting.precision, self._arrays)
         if (found := self._known.get((static, setting, runs))) is None:
-            compiled = compiled_for(self.moment, name, parts, static, setting)
-            plan = make_plan(
-                compiled.run, parts.env.arms, runs, len(record_at), self.rewrite, self.cards
-            )
+            run = traced_run(self.moment, name, parts, static, setting)
+            plan = make_plan(run, parts.env.arms, runs, len(record_at), self.cards)
             # A block's state is held three times: blank, before a call and after it.
-            size = 3 * plan.frame.width * compiled.run.carry_bytes
+            size = 3 * plan.frame.width * run.carry_bytes
             machine.require_memory(
                 size, f"The state of {name}", "Use fewer arms, or a shorter window."
             )
-            found = self._known[static, setting, runs] = compiled, plan
+            found = self._known[static, setting, runs] = run, plan
         return Cell(
             Job(name, parts, setting, found[1], record_at, self.seed, levels), found[0], numbers
         )

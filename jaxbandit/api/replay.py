@@ -91,7 +91,7 @@ def replay(
         has_rows = name == "context" and values.shape[1:-1] == (env.arms,)
         if axes := arm_axes.get(name, [0] * (has_rows or name in ("means", "probabilities"))):
             dims[axes[0]] = "action"
-        dtype = int if name == "arm" else cell.compiled.run.snapshots[name].dtype
+        dtype = int if name == "arm" else cell.run.snapshots[name].dtype
         variables[name] = ("step", *dims), values.astype(dtype)
     names = env.arm_names
     coordinates = {

@@ -29,7 +29,7 @@ def tracing_cell(
     cell = preparer.cell(name, parts, setting, 1, every_step)
     # A block's lanes are held three times: blank, before and after a call.
     frame = cell.job.plan.frame
-    size = 24 * frame.width * frame.blocks * frame.records * cell.compiled.run.snapshots.size
+    size = 24 * frame.width * frame.blocks * frame.records * cell.run.snapshots.size
     require_memory(size, "The trace", _SHORTER)
     return cell
 
@@ -39,7 +39,7 @@ def steps_of(cell: Cell, run: int, progress: bool | None) -> dict[str, np.ndarra
     cell = dataclasses.replace(cell, job=cell.job._replace(first_checked_run=run))
     with running([cell], range(run - run % WORDS, run + 1), progress) as tallies:
         ((_, (tally, _)),) = tallies
-    traced = cell.compiled.run
+    traced = cell.run
     last = int(traced.totals.unpack(tally.totals[-1]).get("stopped_at", traced.setting.steps))
     return traced.snapshots.unpack(tally.snapshots[-1, :last].copy())
 

@@ -37,13 +37,13 @@ def trim(state: Any, needs: Needs) -> Any:
     )
 
 
-def trimmed_state(owner: Any, state: Any, needs: Needs) -> Any:
+def trimmed_state(owner: Any, state: Any, needs: Needs | None) -> Any:
     """Drop what an agent or stop rule cannot need, if all its parts are built in.
 
     A user's class may change the rewards or call any method, so it keeps the full state.
     """
     parts = list(specs_in(owner))
-    if not all(type(part).__module__.startswith("jaxbandit.") for part in parts):
+    if needs is None or not all(type(part).__module__.startswith("jaxbandit.") for part in parts):
         return state
     ways = {part.forgets_by for part in parts if isinstance(part, Agent)}
     return trim(state, needs._replace(removing="remove" in ways, fading="discount" in ways))

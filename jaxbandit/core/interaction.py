@@ -44,7 +44,7 @@ class Precision(NamedTuple):
     env: bool
     agent: bool
     stop: bool
-    needs: Needs = Needs()
+    needs: Needs | None = Needs()  # None keeps all bookkeeping
 
 
 class NeedsJaxKeys(NotImplementedError):

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxbandit.execution.compiling import Compiled
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
-from jaxbandit.loop.traced_run import Setting
+from jaxbandit.loop.traced_run import Setting, TracedRun
 
 
 class Job(NamedTuple):
@@ -27,11 +26,10 @@ class Job(NamedTuple):
 @dataclasses.dataclass(eq=False)
 class Cell:
     job: Job
-    compiled: Compiled
+    run: TracedRun
     numbers: list[np.ndarray]
 
     @property
     def spread(self) -> np.ndarray:
         """Which columns of the snapshots are kept only for their quantiles."""
-        run = self.compiled.run
-        return run.snapshots.marks(run.setting.per_run if self.job.levels else ())
+        return self.run.snapshots.marks(self.run.setting.per_run if self.job.levels else ())

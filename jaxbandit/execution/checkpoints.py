@@ -20,7 +20,7 @@ import numpy as np
 from jaxbandit.core.files import user_path, write_whole
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import local_devices
-from jaxbandit.execution.task import Paused
+from jaxbandit.execution.pausing import Paused
 from jaxbandit.loop.disk_cache import SOURCE_DIGEST
 from jaxbandit.loop.tally import Finished, Tally
 
@@ -41,7 +41,7 @@ def _unpacked(data: bytes, shapes: list[tuple[int, ...]]) -> list[np.ndarray] | 
 
 
 def _shapes(cell: Cell, runs: int, finished: bool = False) -> list[tuple[int, ...]]:
-    records, run = len(cell.job.record_at), cell.compiled.run
+    records, run = len(cell.job.record_at), cell.run
     spread = cell.spread.sum() if finished else 0
     tally = [(records, 3, run.curves.size), (runs, run.totals.size)]
     tally.append((runs, records, run.snapshots.size - spread))
@@ -68,7 +68,7 @@ class Store:
         if cell not in self._keys:
             job = cell.job
             where = SOURCE_DIGEST, jax.__version__, local_devices()[0].device_kind
-            what = cell.compiled.fingerprint, job.plan.task_size, job.seed, job.levels
+            what = cell.run.fingerprint, job.plan.task_size, job.seed, job.levels
             frame = job.plan.frame  # without the chunk's size, which follows the free memory
             how = frame.width, frame.records, frame.on_cpu, frame.rewrite
             digest = hashlib.sha256(repr((where, what, how)).encode())

@@ -24,10 +24,11 @@ def by_place(packed: Any, places: np.ndarray, count: int) -> np.ndarray:
     return np.asarray(packed)[block, ..., np.argsort(places)[place]]
 
 
-def stage_end(t: int, on_cpu: bool) -> int:
-    """An accelerator takes whole chunks, since the host waits at each step of a broken one."""
+def stage_end(t: int, horizon: int, on_cpu: bool) -> int:
+    """Return the last step of the stage that follows step t."""
     steps = max(t // _GROWTH, _SHORTEST_STAGE)
-    return t + steps + (0 if on_cpu else -steps % LONGEST_CHUNK)
+    # An accelerator takes whole chunks, since the host waits at each step of a broken one.
+    return min(t + steps + (0 if on_cpu else -steps % LONGEST_CHUNK), horizon)
 
 
 class Pool(NamedTuple):

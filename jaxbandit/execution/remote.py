@@ -11,19 +11,19 @@ import functools
 import os
 import threading
 import uuid
-import weakref
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxbandit.execution import pickling
 from jaxbandit.execution.cell import Cell, Job
-from jaxbandit.execution.compiling import Compiled, compiled_for
+from jaxbandit.execution.compiling import traced_run
 from jaxbandit.execution.machine import local_devices
+from jaxbandit.execution.pausing import Paused
 from jaxbandit.execution.progress_bar import Meter
-from jaxbandit.execution.task import Control, Paused, compute
+from jaxbandit.execution.task import Control, compute
 from jaxbandit.execution.workers import Ended, Task, Workers
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import Moment, known
 from jaxbandit.loop.plan import TASK_STEPS
 from jaxbandit.loop.tally import Tally
 from jaxbandit.vectorize.program import OPAQUE
@@ -72,7 +72,7 @@ class Remote(Workers):
         self.waiting: list[list[Task]] = []
 
     def _pack(self, cell: Cell) -> tuple[bytes, set[str]]:
-        return pickling.dumps((cell.job, cell.compiled.fingerprint), self.parcels)
+        return pickling.dumps((cell.job, cell.run.fingerprint), self.parcels)
 
     def submit(self, batch: list[Task], carrying: frozenset[str] = frozenset()) -> None:
         payloads, needed = zip(*(self.pack(task.cell) for task in batch), strict=True)
@@ -109,7 +109,6 @@ class Remote(Workers):
 
 
 _ARRAYS: collections.OrderedDict[str, np.ndarray] = collections.OrderedDict()
-_COMPILED: weakref.WeakValueDictionary[str, Compiled] = weakref.WeakValueDictionary()
 _LOCK = threading.Lock()
 
 
@@ -129,15 +128,14 @@ def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> C
     job: Job
     job, fingerprint = pickling.loads(payload, arrays)
     numbers, static = job.parts.split(job.setting.precision, converted)
-    if (compiled := _COMPILED.get(fingerprint)) is None:
-        compiled = compiled_for(Moment(), job.name, job.parts, static, job.setting)
-        if compiled.fingerprint != fingerprint and not fingerprint.startswith(OPAQUE):
+    if (run := known(fingerprint)) is None:
+        run = traced_run(Moment(), job.name, job.parts, static, job.setting)
+        if run.fingerprint != fingerprint and not fingerprint.startswith(OPAQUE):
             raise RuntimeError(
                 f"{job.name} is a different program on a worker. Install the same versions of "
                 "jaxbandit, JAX and your own modules there, and restart the workers after an edit."
             )
-        _COMPILED[fingerprint] = compiled
-    return Cell(job, compiled, numbers)
+    return Cell(job, run, numbers)
 
 
 def serve(request: Request) -> list[Tally | Paused | None] | Lacking:

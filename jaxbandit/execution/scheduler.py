@@ -32,7 +32,7 @@ def _batches(tasks: Iterator[list[Task]], steps: int) -> Iterator[list[Task]]:
             yield shared
             continue
         batch += shared
-        size += len(runs) * cell.job.setting.steps * cell.compiled.run.cost
+        size += len(runs) * cell.job.setting.steps * cell.run.cost
         if size >= steps or len(batch) == 64:
             yield batch
             batch, size = [], 0

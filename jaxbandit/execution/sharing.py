@@ -20,7 +20,7 @@ def groups(cells: Iterable[Cell]) -> Iterator[list[Cell]]:
     alike = collections.defaultdict(list)
     for cell in cells:
         large = (id(x) for x in cell.numbers if x.size > _BY_LANE)
-        alike[(cell.compiled, *large) if cell.job.plan.together > 1 else cell].append(cell)
+        alike[(cell.run, *large) if cell.job.plan.together > 1 else cell].append(cell)
     for members in alike.values():
         count = math.ceil(len(members) / members[0].job.plan.together)
         size = math.ceil(len(members) / count)

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxbandit.execution.cell import Cell
-from jaxbandit.execution.compiling import Executable
+from jaxbandit.execution.compiling import CompiledLoop, loop_for
 from jaxbandit.execution.machine import cores, local_devices
+from jaxbandit.execution.pausing import Paused
 from jaxbandit.execution.progress_bar import Meter
 from jaxbandit.execution.sharing import frame_of
-from jaxbandit.execution.task import Control, Paused, compute
+from jaxbandit.execution.task import Control, compute
 from jaxbandit.loop.plan import TASK_STEPS
 from jaxbandit.loop.tally import Finished, Tally
 
@@ -92,14 +93,14 @@ class Threads(Workers):
     def prepare(self, groups: Iterable[list[Cell]]) -> None:
         free_cores = threading.Semaphore(cores())
 
-        def compile_in_turn(executable: Executable) -> None:
+        def compile_in_turn(executable: CompiledLoop) -> None:
             with free_cores:
                 executable.compile()
 
         started = set()
-        for compiled, frame in dict.fromkeys((x[0].compiled, frame_of(x)) for x in groups):
-            executable, _ = compiled.on(frame, self.devices[0])
-            if not (executable.advance or executable in started):  # while the next is lowered
+        for run, frame in dict.fromkeys((x[0].run, frame_of(x)) for x in groups):
+            executable, _ = loop_for(run, frame, self.devices[0])
+            if not (executable.function or executable in started):  # while the next is lowered
                 started.add(executable)
                 self.pool.submit(compile_in_turn, executable)
 

@@ -80,7 +80,7 @@ def _alternatives(step: Program, var: Var) -> set[Var | None]:
     return {None}
 
 
-def nan_witnesses(step: Program, leaf: int, leaves: int) -> list[Var]:
+def nan_witnesses(step: Program, leaf: int, leaves: int, rewrite: bool) -> list[Var]:
     """What to test at each step, to see a NaN that enters this state leaf and could leave it.
 
     The whole state is tested whenever a run pauses, so a NaN that stays needs no witness. For
@@ -89,6 +89,8 @@ def nan_witnesses(step: Program, leaf: int, leaves: int) -> list[Var]:
     old, new = step.inputs[leaf], step.outputs[leaf]
     if new is old or not jnp.issubdtype(new.dtype, jnp.floating):
         return []
+    if not rewrite:
+        return [new]
     if _alternatives(step, new) <= {old, *step.outputs[:leaves]}:
         return []
     chain, var = [], new
@@ -103,6 +105,12 @@ def nan_witnesses(step: Program, leaf: int, leaves: int) -> list[Var]:
     ):
         return [op.inputs[2] for op in chain]
     return [new]
+
+
+def is_faulty(totals: dict[str, np.ndarray]) -> np.ndarray:
+    """Say for each run whether its totals show that it went wrong."""
+    flagged = (totals["_bad_arm"] != 0) | (totals["_bad_leaf"] != 0)
+    return flagged | ~(np.isfinite(totals["run_reward"]) & np.isfinite(totals["run_regret"]))
 
 
 def fault_in(totals: dict[str, np.ndarray], state_names: list[str], arms: int) -> str:

@@ -11,12 +11,13 @@ import operator
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from jaxbandit.core.spec import Spec
+from jaxbandit.loop.executables import Traced
 from jaxbandit.loop.outside_draws import require_pure
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.vectorize.program import OPAQUE
@@ -66,47 +67,40 @@ class Moment:
         self.of_package, self.of_users_code = _package[1], next(_NUMBERS)
 
 
-class _Traced(Protocol):
-    @property
-    def fingerprint(self) -> str: ...
-    @property
-    def form(self) -> str: ...
+T = TypeVar("T", bound=Traced)
+_TRACES: collections.OrderedDict[Any, Any] = collections.OrderedDict()  # the most recent last
+_LOCK = threading.RLock()
 
 
-T = TypeVar("T", bound=_Traced)
+def _keep(key: Any, found: T) -> T:
+    _TRACES[key] = _TRACES.pop(key, found)
+    if len(_TRACES) > _KEPT:
+        _TRACES.popitem(last=False)
+    return _TRACES[key]
 
 
-class Traces(Generic[T]):
-    """Returns the same object for the same program, so that what is compiled for it is kept."""
+def known(fingerprint: str) -> Any:
+    """Return what has been traced with this fingerprint, if it is still kept."""
+    return _TRACES.get(fingerprint)
 
-    def __init__(self) -> None:
-        self._kept: collections.OrderedDict[Any, T] = collections.OrderedDict()
-        self._lock = threading.RLock()
 
-    def _keep(self, key: Any, traced: T) -> T:
-        self._kept[key] = traced
-        self._kept.move_to_end(key)
-        if len(self._kept) > _KEPT:
-            self._kept.popitem(last=False)
-        return traced
+def traced(moment: Moment, who: str, parts: Any, key: Any, trace: Callable[[], T]) -> T:
+    """Return the same object for the same program, so that what is compiled for it is kept.
 
-    def get(self, moment: Moment, who: str, parts: Any, key: Any, trace: Callable[[], T]) -> T:
-        """`key` is all but the code that decides what `trace` makes of `parts`."""
+    `key` is all but the code that decides what `trace` makes of `parts`.
+    """
 
-        def traced_in(edition: int) -> T:
-            with engine_settings(), _EDITION(edition):
-                return trace()
+    def traced_in(edition: int) -> T:
+        with engine_settings(), _EDITION(edition):
+            return trace()
 
-        with self._lock:
-            if is_built_in(parts):
-                known = moment.of_package, key
-                traced = self._kept.get(known) or traced_in(moment.of_package)
-                traced = self._keep(traced.fingerprint, self._kept.get(traced.fingerprint, traced))
-                return self._keep(known, traced)
-            traced = traced_in(moment.of_users_code)
-            found = traced.fingerprint
-            if found not in self._kept:
-                expected = None if found.startswith(OPAQUE) else found
-                is_new = all(x.form != traced.form for x in self._kept.values())
-                require_pure(who, lambda: traced_in(next(_NUMBERS)).fingerprint, expected, is_new)
-            return self._keep(found, self._kept.get(found, traced))
+    with _LOCK:
+        if is_built_in(parts):
+            found = _TRACES.get(key := (moment.of_package, key)) or traced_in(moment.of_package)
+            return _keep(key, _keep(found.fingerprint, found))
+        found = traced_in(moment.of_users_code)
+        if found.fingerprint not in _TRACES:
+            expected = None if found.fingerprint.startswith(OPAQUE) else found.fingerprint
+            is_new = all(x.code_hash != found.code_hash for x in _TRACES.values())
+            require_pure(who, lambda: traced_in(next(_NUMBERS)).fingerprint, expected, is_new)
+        return found if found.fingerprint.startswith(OPAQUE) else _keep(found.fingerprint, found)

@@ -81,7 +81,7 @@ def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
         np.zeros((frame.blocks, run.totals.size, frame.lanes)),
         np.zeros((frame.blocks, records * bool(run.snapshots), run.snapshots.size, frame.lanes)),
     )
-    if not run.remains:
+    if not run.can_stop:
         return loop
     return loop._replace(
         carry=[np.zeros((frame.blocks, *x.shape), x.dtype) for x in carry],
@@ -92,7 +92,7 @@ def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
 
 def places(run: TracedRun, frame: Frame) -> np.ndarray:
     """The place of each lane's run in its block."""
-    return np.arange(frame.width) if run.remains else philox.lane_order(frame.width)
+    return np.arange(frame.width) if run.can_stop else philox.lane_order(frame.width)
 
 
 class Kernel:
@@ -166,7 +166,7 @@ class Kernel:
         index, stage, length = loop.block, order.stage, self.chunk.length
         first_run = (order.first_run + index * frame.width).astype(np.uint32)
         chosen, before = None, loop.carry
-        if run.remains:
+        if run.can_stop:
             chosen, *before = (x[index] for x in (loop.runs, *loop.carry))
         block = Block(frame.lanes, order.seed, first_run, frame.on_cpu, chosen, frame.members)
         runs = jnp.clip(stage.runs - index * frame.width, 0, frame.width)
@@ -216,7 +216,7 @@ class Kernel:
             return lax.dynamic_update_index_in_dim(table, packed, index, 0)
 
         now = now._replace(totals=stored(now.totals, call(run.finish, [], now.carry)))
-        if run.remains:
+        if run.can_stop:
             span = jnp.diff(lax.dynamic_slice(record_at, (now.slot,), (2,)))[0].astype(np.int32)
             now = now._replace(
                 carry=[

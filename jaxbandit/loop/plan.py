@@ -81,7 +81,7 @@ def _cpu_width(arms: int, runs: int) -> int:
 
 def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool) -> Plan:
     width = _cpu_width(arms, runs)
-    if run.remains:  # the last runs to stop each keep a whole block going
+    if run.can_stop:  # the last runs to stop each keep a whole block going
         width = min(width, 32)
     while width > 16 and width * run.matrix_bytes > _CACHED_BYTES:
         width //= 2
@@ -89,15 +89,15 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
     kept_bytes = run.kept_bytes(room)
     run_bytes = run.carry_bytes + kept_bytes
     width = min(width, max(_power_below(_BLOCK_BYTES // run_bytes), 4))
-    if run.remains:  # enough runs that the slowest few are a small part of the work
+    if run.can_stop:  # enough runs that the slowest few are a small part of the work
         wanted = min(max(runs // 4, 512), runs, 4096, _BLOCK_BYTES // 8 // run_bytes)
         used = blocks = power_above(wanted / width)
     else:
         blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)
         work = width * max(run.setting.steps * run.cost, run_bytes // 8)
-        # A small study is still cut in four, unless its parts would be too short to hand out.
-        quarter = max(power_above(runs / width / 4), _power_below(TASK_STEPS // 4 // work))
-        used = min(_power_below(TASK_STEPS // work), quarter, blocks)
+        used = min(_power_below(TASK_STEPS // work), blocks)
+        if runs <= used * width and runs * work >= width * TASK_STEPS // 2:
+            used = power_above(runs / width / 2)  # one task would leave all cores but one idle
     return Plan(Frame(width, blocks, room, 2**17, True, rewrite), used * width)
 
 
@@ -119,10 +119,10 @@ def _accelerator_plan(
     return Plan(Frame(width, 1, room, min(share, 2**30), False, rewrite), width, together)
 
 
-def make_plan(
-    run: TracedRun, arms: int, runs: int, records: int, rewrite: bool, cards: Cards | None
-) -> Plan:
-    rewrite = rewrite and not any(program.has_mutable_arrays for program in run.programs)
+def make_plan(run: TracedRun, arms: int, runs: int, records: int, cards: Cards | None) -> Plan:
+    rewrite = run.setting.rewrite and not any(
+        program.has_mutable_arrays for program in run.programs
+    )
     if cards is None:
         return _cpu_plan(run, arms, runs, records, rewrite)
     return _accelerator_plan(run, arms, runs, records, rewrite, cards)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import weakref
 from typing import Any, NamedTuple, final
 
 import jax
@@ -14,15 +13,15 @@ from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Interaction, Precision
 from jaxbandit.core.states import cast_like
-from jaxbandit.loop import faults
-from jaxbandit.loop.disk_cache import Entry
-from jaxbandit.loop.freshness import Moment, Traces
+from jaxbandit.loop import faults, freshness
+from jaxbandit.loop.executables import Attempt, Executable, Traced
+from jaxbandit.loop.freshness import Moment
 from jaxbandit.loop.participants import fits_32_bits, join_numbers, split_numbers
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.tracing import with_suitable_keys
 from jaxbandit.vectorize import lifting, philox, xla
 from jaxbandit.vectorize.lanes import SAME, VARIES
-from jaxbandit.vectorize.program import Program, fingerprint, trace, with_constants
+from jaxbandit.vectorize.program import Program, trace
 from jaxbandit.vectorize.samplers import with_own_samplers
 
 _RUNS = 8
@@ -41,23 +40,17 @@ class _Roving(Agent):
         return state
 
 
-@dataclasses.dataclass
-class _Sampler:
+@dataclasses.dataclass(eq=False)
+class _Sampler(Traced):
     """Both programs first take the environment's numbers, the `constants` and a key."""
 
     start: Program  # -> states
     visit: Program  # t, states -> states, what it saw
-    constants: list[np.ndarray]
     wide: bool
-    compiled: Any = None
 
-    @functools.cached_property
-    def form(self) -> str:
-        return fingerprint([self.start, self.visit])
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        return with_constants(self.form, self.constants)
+    @property
+    def programs(self) -> list[Program]:
+        return [self.start, self.visit]
 
     @functools.cached_property
     def has_long_integers(self) -> bool:
@@ -78,22 +71,19 @@ class _Sampler:
 
         return lax.map(one_run, jnp.arange(_RUNS))
 
-    def _compile(self, args: Any) -> Any:
-        (device,) = jax.device_put(0).devices()
-        entry = Entry([self.start, self.visit], device, self.form, len(args[1]))
-        if found := entry.load():
-            return found[0]
-        lowered = jax.jit(self._sample).lower(*args)
-        compiled = lowered.compile(xla.supported(xla.QUICK_OPTIONS))
-        entry.keep(lowered, compiled)
-        return compiled
-
     def __call__(self, numbers: list[np.ndarray], times: np.ndarray) -> list[np.ndarray]:
-        args = numbers + self.constants, times
+        def lower() -> tuple[Any, None]:
+            return jax.jit(self._sample).lower(numbers + self.constants, times), None
+
         with engine_settings():
-            self.compiled = self.compiled or _COMPILED.get(self.form) or self._compile(args)
-            _COMPILED[self.form] = self.compiled
-            return [np.asarray(x, np.float64) for x in self.compiled(*args)]
+            (device,), attempts = jax.device_put(0).devices(), [Attempt(lower, xla.QUICK_OPTIONS)]
+            executable, constants = self.executable(
+                device, len(times), lambda entry: Executable(entry, attempts)
+            )
+            executable.compile()
+            return [
+                np.asarray(x, np.float64) for x in executable.function(numbers + constants, times)
+            ]
 
 
 def _trace_sampler(env: Environment, wide: bool, adapters: dict[str, Any]) -> _Sampler:
@@ -121,11 +111,7 @@ def _trace_sampler(env: Environment, wide: bool, adapters: dict[str, Any]) -> _S
     programs = map(with_own_samplers, (start, step))
     each = [lifting.lifted(p, kinds[: len(p.inputs)], lifting.counts) for p in programs]
     start, step = lifting.sharing_inputs(each, len(numbers))
-    return _Sampler(start, step, each[0][1] + each[1][1], wide)
-
-
-_COMPILED: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()  # by form
-_SAMPLERS: Traces[_Sampler] = Traces()
+    return _Sampler(each[0][1] + each[1][1], start, step, wide)
 
 
 class Sample(NamedTuple):
@@ -151,7 +137,7 @@ def draw_sample(env: Environment, steps: int, moment: Moment) -> Sample:
         except TypeError:  # a branch or a loop that mixes explicit float32 with the default type
             return trace_in(False)
 
-    sampler = _SAMPLERS.get(moment, repr(env), env, static, traced)
+    sampler = freshness.traced(moment, repr(env), env, static, traced)
     numbers = numbers if sampler.wide else split_numbers(env, False)[0]
     means, rewards, expected, contexts = sampler(numbers, times)
     with np.errstate(invalid="ignore"):

@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 import heapq
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from jaxbandit.core.interaction import Precision
+from jaxbandit.loop.executables import Traced
 from jaxbandit.loop.tally import Layout
 from jaxbandit.vectorize.primitives import MATRICES
-from jaxbandit.vectorize.program import Program, fingerprint, with_constants
+from jaxbandit.vectorize.program import Program
 
 
 class Setting(NamedTuple):
@@ -18,10 +17,11 @@ class Setting(NamedTuple):
     precision: Precision
     checks: bool
     per_run: tuple[str, ...] = ()  # curves that are also kept for each run
+    rewrite: bool = True  # False for plain jax.vmap
 
 
 @dataclasses.dataclass(eq=False)
-class TracedRun:
+class TracedRun(Traced):
     """Each program first takes the participants' numbers, the `constants` and the run's key.
 
     A `span` is the number of steps since the last record, or 0 at a step that is not recorded.
@@ -33,7 +33,6 @@ class TracedRun:
     finish: Program  # carry -> totals
     # If runs can stop: span, carry -> a stopped run's next record, and each later one
     remains: Program | None
-    constants: list[np.ndarray]  # such as the horizon or a batch's size
     curves: Layout
     snapshots: Layout
     totals: Layout
@@ -46,15 +45,14 @@ class TracedRun:
         usual = [self.start, self.step, self.snapshot, self.finish]
         return [*usual, self.remains] if self.remains else usual
 
-    @functools.cached_property
-    def form(self) -> str:
-        """Runs of one form share their machine code."""
-        return fingerprint(self.programs)
+    @property
+    def can_stop(self) -> bool:
+        return self.remains is not None
 
-    @functools.cached_property
-    def fingerprint(self) -> str:
+    @property
+    def details(self) -> Any:
         layouts = [list(layout) for layout in (self.curves, self.snapshots, self.totals)]
-        return with_constants(self.form, self.constants, layouts, self.state_names, self.setting)
+        return layouts, self.state_names, self.setting
 
     @functools.cached_property
     def cost(self) -> int:

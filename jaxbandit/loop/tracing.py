@@ -28,7 +28,7 @@ from jaxbandit.loop.traced_run import Setting, TracedRun
 from jaxbandit.recording.names import checked_finals
 from jaxbandit.vectorize import lifting, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, Kind
-from jaxbandit.vectorize.program import Program, is_key, trace
+from jaxbandit.vectorize.program import Program, is_key, rewriting, trace
 from jaxbandit.vectorize.samplers import with_own_samplers
 
 
@@ -174,7 +174,7 @@ class _Run:
         witnesses = [
             (leaf, witness)
             for leaf in range(checked)  # the agent's state comes first in the carry
-            for witness in faults.nan_witnesses(program, leaf, checked)
+            for witness in faults.nan_witnesses(program, leaf, checked, self.setting.rewrite)
         ]
         watched = Program(
             program.inputs, program.ops, program.outputs + [var for _, var in witnesses]
@@ -294,17 +294,17 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
     finish, totals = traced(_Run.finish)
     snapshot, snapshots = traced(_Run.snapshots, t, curves)
     remains = [traced(_Run.remains, t)[0]] if parts.can_stop else []
-    (starting, step, finish, snapshot, *remains), constants = _lifted(
-        with_own_samplers(starting), step, finish, snapshot, *remains
-    )
+    programs = [with_own_samplers(starting), step, finish, snapshot, *remains]
+    programs, constants = _lifted(*programs) if setting.rewrite else (programs, [])
+    starting, step, finish, snapshot, *remains = programs
     leaves = jax.tree.leaves_with_path(carry.states.agent)
     return TracedRun(
+        constants,
         starting,
         step,
         snapshot,
         finish,
         next(iter(remains), None),
-        constants,
         Layout(sorted(curves.items())),
         Layout(sorted(snapshots.items())),
         Layout(sorted(totals.items())),
@@ -327,5 +327,5 @@ def with_suitable_keys(attempt: Callable[[dict[str, Any]], Any]) -> Any:
 
 def trace_run(who: str, parts: Participants, setting: Setting) -> TracedRun:
     """Needs the engine's settings."""
-    with faults.explained(who):
+    with faults.explained(who), rewriting(setting.rewrite):
         return with_suitable_keys(functools.partial(_trace, parts, setting))

@@ -18,7 +18,7 @@ LESS = "Record less with record_at=100, drop keep= or quantiles=, or split the r
 
 def _dimensions(cell: Cell) -> Iterator[tuple[str, tuple[str, ...], Any]]:
     """Each variable's name, its dimensions after the agent and the environment, and its type."""
-    run = cell.compiled.run
+    run = cell.run
     for name, item in run.curves.items():
         for suffix in ("", "_se"):
             yield name + suffix, ("step", "arm")[: 1 + len(item.shape)], float
@@ -42,7 +42,7 @@ class Collector:
         sizes = {"step": len(job.record_at), "run": runs, "arm": arms, "quantile": len(job.levels)}
         forms = [
             {name: (dims, kind) for name, dims, kind in _dimensions(cell)}
-            for cell in {cell.compiled: cell for cell in cells}.values()
+            for cell in {cell.run: cell for cell in cells}.values()
         ]
         self.dims = {name: dims for form in forms for name, (dims, _) in form.items()}
         self.types = {}
@@ -56,7 +56,7 @@ class Collector:
         self.shapes = {
             name: (len(cells), *map(sizes.__getitem__, dims)) for name, dims in self.dims.items()
         }
-        run = cells[0].compiled.run
+        run = cells[0].run
         self.spare = 8 * runs * (run.totals.size + 1.5 * sizes["step"] * run.snapshots.size)
 
     @property
@@ -69,7 +69,7 @@ class Collector:
         return {name: np.full(shape, np.nan) for name, shape in self.shapes.items()}
 
     def add(self, cell: Cell, finished: Finished) -> None:
-        run, (tally, quantiles) = cell.compiled.run, finished
+        run, (tally, quantiles) = cell.run, finished
         spread = Layout({k: x for k, x in run.snapshots.items() if k in run.setting.per_run})
         kept = Layout({k: x for k, x in run.snapshots.items() if k not in spread})
         spans = np.diff(cell.job.record_at, prepend=0)[:, None]

@@ -1,5 +1,7 @@
 """A traced function as a flat list of operations. The only module that reads jaxprs."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
 import hashlib
@@ -18,6 +20,18 @@ from jaxbandit.vectorize.primitives import COSTLY, COSTLY_SIZE, SMALL_STATE
 _CALLS = {"jit", "closed_call", "call", "custom_jvp_call", "custom_vjp_call", "remat2", "remat"}
 _MAKES_MUTABLE = {"new_ref", "empty_ref"}
 OPAQUE = "opaque-"  # starts the fingerprint of a program that calls back into Python
+
+_REWRITES = contextvars.ContextVar("rewrites", default=True)
+
+
+@contextlib.contextmanager
+def rewriting(wanted: bool) -> Iterator[None]:
+    """Turn on or off the sharing of equal operations, and selections in place of small branches."""
+    token = _REWRITES.set(wanted)
+    try:
+        yield
+    finally:
+        _REWRITES.reset(token)
 
 
 def is_key(array: Any) -> bool:
@@ -188,7 +202,7 @@ def _identity(op: Op) -> Any:
         hash(identity)
     except TypeError:
         return op
-    return op if op.has_effects else identity
+    return identity if _REWRITES.get() and not op.has_effects else op
 
 
 def _is_small_change(eqn: Any) -> bool:
@@ -239,7 +253,7 @@ def _inline(jaxpr: Any, args: list[Var], ops: dict[Any, Op]) -> list[Var]:
             lengths = eqn.params["const_lengths"]
             own = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
             outputs = _inline(eqn.params["jaxprs"].solve, own + inputs[sum(lengths) :], ops)
-        elif _is_small_change(eqn):
+        elif _REWRITES.get() and _is_small_change(eqn):
             same, changed = (_inline(branch, inputs[1:], ops) for branch in eqn.params["branches"])
             outputs = [_chosen(inputs[0], a, b, ops) for a, b in zip(same, changed, strict=True)]
         elif eqn.primitive.name == "stop_gradient" or _keeps_type(eqn):

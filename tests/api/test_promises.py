@@ -152,6 +152,6 @@ def test_a_small_study_is_shared_out_with_the_same_bits(monkeypatch, env):
         jb.simulate(agents.UCB(), env, runs=900, steps=900, record_at=40, threads=n)
         for n in (1, 3, 16)
     )
-    assert sorted(sizes) == sorted([132, 256, 256, 256] * 3)
+    assert sorted(sizes) == sorted([388, 512] * 3)
     for result in shared:
         xr.testing.assert_identical(alone, result)

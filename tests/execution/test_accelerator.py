@@ -13,7 +13,7 @@ import xarray as xr
 import jaxbandit as jb
 from benchmarks.references import PROBLEMS, misses
 from jaxbandit import agents, envs
-from jaxbandit.execution import machine, sharing, task
+from jaxbandit.execution import calls, machine, pausing, sharing, task
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.loop import stepping
 from jaxbandit.loop.kernel import Kernel
@@ -29,7 +29,7 @@ SWEEP, SIZES = jb.grid(agents.UCB, c=[0.5, 1, 2]), {"runs": 100, "steps": 117}
 @pytest.fixture
 def on_card(monkeypatch):
     """Calls a function in that layout. `drives` gets each task's frame, members and runs."""
-    begin = task._Drive.__init__
+    begin = calls.LoopCaller.__init__
     if machine.cards() is None:  # a CPU takes ten seconds to compile a long round
         monkeypatch.setattr(stepping, "_MOST_APART", 520)
 
@@ -41,7 +41,7 @@ def on_card(monkeypatch):
         call.drives = []
         with monkeypatch.context() as patch:
             patch.setattr(machine, "cards", lambda: cards)
-            patch.setattr(task._Drive, "__init__", noting)
+            patch.setattr(calls.LoopCaller, "__init__", noting)
             return function(*args, **options)
 
     return call
@@ -114,7 +114,7 @@ def test_a_store_keeps_each_member_apart(on_card, tmp_path):
 
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_shared_block_is_paused_and_resumed(on_card, tmp_path, monkeypatch, remote):
-    sizes, save, resumed = SIZES | {"steps": 500}, Store.save, task._Drive._resumed
+    sizes, save, resumed = SIZES | {"steps": 500}, Store.save, pausing.resume
     expected, starts = on_card(jb.simulate, SWEEP, COINS, **sizes), []
 
     def interrupt(store, cell, runs, paused):
@@ -124,7 +124,7 @@ def test_a_shared_block_is_paused_and_resumed(on_card, tmp_path, monkeypatch, re
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
         patch.setattr(task, "_PAUSE_SECONDS", (0, 0))
-        patch.setattr(task, "_CALL_SECONDS", 0)
+        patch.setattr(calls, "_CALL_SECONDS", 0)
         patch.setattr(Store, "save", interrupt)
         on_card(jb.simulate, SWEEP, COINS, **sizes)  # which slows the pace to a chunk a call
         with pytest.raises(KeyboardInterrupt):
@@ -136,13 +136,11 @@ def test_a_shared_block_is_paused_and_resumed(on_card, tmp_path, monkeypatch, re
                 store=tmp_path,
                 executor=(remote and pool) or None,
             )
-    monkeypatch.setattr(
-        task._Drive, "_resumed", lambda *a: starts.append(resumed(*a)) or starts[-1]
-    )
+    monkeypatch.setattr(pausing, "resume", lambda *a: starts.append(resumed(*a)) or starts[-1])
     xr.testing.assert_identical(
         on_card(jb.simulate, SWEEP, COINS, **sizes, store=tmp_path), expected
     )
-    assert [int(loop.t) for loop in starts] == [50]
+    assert [int(state.loop.t) for state in starts] == [50]
 
 
 def test_tuning_finds_the_same(on_card):
@@ -189,7 +187,7 @@ def test_blocks_shrink_with_the_free_memory(on_card, monkeypatch):
     for free in (2**36, 2**30, 2**26):
         ((cell,),) = planned(on_card, monkeypatch, agent, TESTBED, runs=10**6, cards=Cards(1, free))
         frames.append(frame := cell.job.plan.frame)
-        assert 2 * (4 * frame.width * cell.compiled.run.carry_bytes + 2 * frame.chunk_bytes) < free
+        assert 2 * (4 * frame.width * cell.run.carry_bytes + 2 * frame.chunk_bytes) < free
     assert frames[0].width > frames[1].width > frames[2].width
 
 
@@ -215,7 +213,7 @@ def test_no_step_branches_or_loops(on_card, monkeypatch, agent):
     """Either would make a GPU wait for the host at each step."""
     ((cell,),) = planned(on_card, monkeypatch, agent, COINS, runs=300)
     with engine_settings():
-        kernel = Kernel(cell.compiled.run, cell.job.plan.frame)
+        kernel = Kernel(cell.run, cell.job.plan.frame)
         program, _ = trace(kernel.advance, *kernel.arguments())
     (steps,) = (op for op in program.walk() if op.name == "scan")
     assert not {op.name for op in steps.walk()} & {"cond", "while"}

@@ -8,7 +8,7 @@ import xarray as xr
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.execution import task, workers
+from jaxbandit.execution import calls, task, workers
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.progress_bar import Meter
 from tests.helpers import TESTBED, Always, python_command
@@ -112,7 +112,7 @@ def test_two_processes_killed_midway_lose_nothing(tmp_path, computed):
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_long_task_is_kept_in_passing_and_on_ctrl_c(tmp_path, monkeypatch, remote):
     study, sizes = (agents.UCB(), TESTBED), {"runs": 44, "steps": 300_000}
-    monkeypatch.setattr(task, "_CALL_SECONDS", 0.002)
+    monkeypatch.setattr(calls, "_CALL_SECONDS", 0.002)
     expected, saved, save = jb.simulate(*study, **sizes), [], Store.save
 
     def interrupt(store, cell, runs, paused):

@@ -37,7 +37,7 @@ class Rewards(jb.Recorder):
     def update(self, record, state, step):
         return jnp.stack([step.reward, step.regret])
 
-    def snapshots(self, record, state):
+    def run_snapshots(self, record, state):
         return {"paid": record[0], "lost": record[1]}
 
     def final(self, record, state):
@@ -73,21 +73,18 @@ def test_curves_are_those_of_whole_runs_cut_by_hand(unstopped, record_at, size):
 
 def test_pausing_after_every_chunk_changes_nothing(monkeypatch):
     straight = jb.simulate(agents.UCB(), ENV, stop=Windfall(), **OPTIONS)
-    go_on, pauses = task._Drive.go_on, []
+    run, pauses = task.TaskRunner.run, []
 
-    def haltingly(drive, paused):
+    def haltingly(runner, paused):
         (cancelled := threading.Event()).set()
-        drive.control = drive.control._replace(cancelled=cancelled)
-        while True:
-            drive.executable.chunks = 1
-            if not isinstance((paused := go_on(drive, paused))[0], task.Paused):
+        runner.control = runner.control._replace(cancelled=cancelled)
+        while True:  # a runner keeps no state, so all must come from the paused bytes
+            runner.caller.compiled.chunks_per_call = 1
+            if not isinstance((paused := run(runner, paused))[0], task.Paused):
                 return paused
             pauses.append(paused[0].steps)
-            drive.stage = drive.stage._replace(runs=[0])  # all must come from the paused bytes
-            for array in drive.pools[0]:
-                array[:] = np.nan
 
-    monkeypatch.setattr(task._Drive, "go_on", haltingly)
+    monkeypatch.setattr(task.TaskRunner, "run", haltingly)
     assert jb.simulate(agents.UCB(), ENV, stop=Windfall(), **OPTIONS).equals(straight)
     assert len(pauses) > 20
 

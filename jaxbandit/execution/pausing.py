@@ -1,0 +1,62 @@
+"""Turns an unfinished task into bytes for a checkpoint, and back."""
+
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxbandit.execution.calls import LoopCaller, TaskState
+from jaxbandit.loop.kernel import Stage
+from jaxbandit.vectorize.lanes import VARIES
+
+
+class Paused(NamedTuple):
+    """One cell's part of an unfinished task."""
+
+    loop: bytes
+    steps: int  # done, over all its runs
+
+
+def _arrays(caller: LoopCaller, state: TaskState, member: int) -> Any:
+    """Return a member's state, starting with what all members must have in common."""
+    (counts, *stage), varying = state.stage, [kind is VARIES for kind in caller.compiled.kinds]
+    common = np.array([*stage, state.loop.block, state.loop.t, *varying], np.int64)
+    pool = state.pools[member] if state.pools else None
+    return common, np.int64(counts[member]), caller.own_part(state, member), pool
+
+
+def bytes_of(caller: LoopCaller, state: TaskState) -> int:
+    """Return the size of one member's checkpoint."""
+    return sum(x.nbytes for x in jax.tree.leaves(_arrays(caller, state, 0)))
+
+
+def pause(caller: LoopCaller, state: TaskState) -> list[Paused]:
+    def paused(member: int) -> Paused:
+        arrays = jax.tree.leaves(_arrays(caller, state, member))
+        data = b"".join(np.asarray(x).tobytes() for x in arrays)
+        return Paused(data, caller.steps_done(state, member))
+
+    return list(map(paused, range(len(caller.cells))))
+
+
+def resume(caller: LoopCaller, start: TaskState, paused: Sequence[Paused | None]) -> TaskState:
+    """Return the paused state, or `start` if members that were paused apart do not fit together."""
+    saved = [own.loop for own in paused if own]
+    if not saved or list(map(len, saved)) != [bytes_of(caller, start)] * len(paused):
+        return start
+    like = _arrays(caller, start, 0)
+    common, counts, parts, pools = zip(*(_read(x, like) for x in saved), strict=True)
+    since, slot, end, _, _, *varying = common[0].tolist()
+    if np.ptp(common, 0).any() or varying != [kind is VARIES for kind in caller.compiled.kinds]:
+        return start
+    stage = Stage(list(map(int, counts)), since, slot, end)
+    return TaskState(stage, caller.joined(parts), list(pools) if start.pools else [])
+
+
+def _read(data: bytes, like: Any) -> Any:
+    source = io.BytesIO(data)
+    return jax.tree.map(
+        lambda x: np.frombuffer(source.read(x.nbytes), x.dtype).reshape(x.shape).copy(), like
+    )
