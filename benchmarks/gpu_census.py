@@ -24,7 +24,7 @@ from jaxbandit import agents
 from jaxbandit.execution import machine, sharing
 from jaxbandit.execution.checkpoints import DryRun
 from jaxbandit.loop.kernel import Kernel
-from jaxbandit.loop.plan import Cards
+from jaxbandit.loop.plan import Accelerators
 from jaxbandit.loop.settings import engine_settings
 
 _H100 = """
@@ -124,11 +124,11 @@ class _Module:
 
 def census(contenders, env, runs=2**18):
     noting = _Noting()
-    with mock.patch.object(machine, "cards", lambda: Cards(1, _FREE_BYTES)):
+    with mock.patch.object(machine, "cards", lambda: Accelerators(1, _FREE_BYTES)):
         jb.simulate(contenders, env, runs=runs, steps=_STEPS, store=noting, progress=False)
     blocks = collections.Counter()
     for group in sharing.groups(noting.cells):
-        frame = sharing.frame_of(group)
+        frame = sharing.kernel_shape_of(group)
         blocks[group[0].run, frame] += math.ceil(runs / frame.width)
     row, steps = collections.Counter(), blocks.total() * _STEPS
     for (run, frame), count in blocks.items():

@@ -15,7 +15,7 @@ import jaxbandit as jb
 from jaxbandit import envs
 from jaxbandit.core.interaction import Interaction
 from jaxbandit.core.states import cast_like
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.precision import precision_for, scale_of
 from jaxbandit.vectorize import philox
@@ -94,7 +94,7 @@ def compiles():
 def assert_as_plain_scan(result, agent, env, runs=8):
     """The study's first runs are those of a plain `lax.scan` of one step, on the same keys."""
     steps, seed = result.steps.item(), philox.halves(np.uint64(result.seed.item()))
-    precision = precision_for(agent, None, scale_of(env, steps, Moment()), steps, None)
+    precision = precision_for(agent, None, scale_of(env, steps, CodeVersion()), steps, None)
     numbers, static = Participants(agent, env, ()).split(precision)
 
     def one_run(numbers, run):

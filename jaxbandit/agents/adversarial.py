@@ -1,7 +1,7 @@
 """Agents for rewards in [0, 1] that an adversary may choose. T is the horizon, k the arms."""
 
 import math
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -14,7 +14,7 @@ from jaxbandit.support import UNIT, Support
 
 
 class _ImportanceWeighted(PolicyAgent[State]):
-    float32_steps: ClassVar[int] = 2**16  # then a step's gain is lost in a large log weight
+    float32_steps = 2**16  # then a step's gain is lost in a large log weight
     instead = "GradientBandit or Softmax"
 
     @property

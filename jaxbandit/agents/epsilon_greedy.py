@@ -59,8 +59,8 @@ class EpsilonGreedy(SteppingAgent[Estimates]):
             step = step / jnp.where(trace > 0, trace, 1)
         return state.observe(pull, step)
 
-    def discount(self, state: ActionValues, factors: Array) -> ActionValues:
+    def discount(self, state: Any, factors: Array) -> Estimates:
         return state.discount(factors, self.initial_value)
 
-    def remove(self, state: ActionValues, pull: Pull) -> ActionValues:
+    def remove(self, state: Any, pull: Pull) -> Estimates:
         return state.remove(pull, self.initial_value)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, final
+from typing import Any, final
 
 import jax.numpy as jnp
 from jax import Array
@@ -20,7 +20,7 @@ from jaxbandit.sampling.special import softmax
 class Uniform(Agent[Array]):
     """Pull an arm uniformly at random: the even split of an A/B test."""
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def init(self, arms: int, horizon: int) -> Array:
         return jnp.full(arms, 1 / arms, float)

@@ -1,7 +1,7 @@
 """Built-in rules that end a run early."""
 
 import math
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 import numpy as np
@@ -53,7 +53,7 @@ class _Judge(Wrapper[_Evidence]):
     low: float = 0.0
     unit: float = 1.0
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def init(self, arms: int, horizon: int) -> _Evidence:
         return _Evidence(self.agent.init(arms, horizon), jnp.zeros(arms, jnp.int32))
@@ -92,7 +92,7 @@ class PosteriorStop(StopRule):
     earliest: int = 0
     model: Agent | None = None
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def __check_init__(self) -> None:
         self.require(threshold=OPEN_FRACTION, every=AT_LEAST_ONE, earliest=NON_NEGATIVE)

@@ -12,11 +12,11 @@ from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.execution import machine
 from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import traced_run
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import make_plan
-from jaxbandit.loop.precision import Scale, precision_for, scale_of
-from jaxbandit.loop.traced_run import Setting
+from jaxbandit.loop.precision import RewardScale, precision_for, scale_of
+from jaxbandit.loop.traced_run import RunOptions
 
 
 def _forced(dtype: Any) -> bool | None:
@@ -33,8 +33,8 @@ class Preparer:
 
     def __init__(self, seed: int, dtype: Any = None, rewrite: bool = True) -> None:
         self.seed, self.forced, self.rewrite = seed, _forced(dtype), rewrite
-        self.moment, self.cards = Moment(), machine.cards()
-        self._scales: dict[tuple[int, int], tuple[Scale, Environment]] = {}
+        self.version, self.cards = CodeVersion(), machine.cards()
+        self._scales: dict[tuple[int, int], tuple[RewardScale, Environment]] = {}
         self._known: dict[Any, Any] = {}
         self._arrays: dict[Any, Any] = {}
 
@@ -42,7 +42,7 @@ class Preparer:
         self, agent: Agent, env: Environment, stop: StopRule | None, steps: int
     ) -> Precision:
         if (id(env), steps) not in self._scales:  # the environment is held, to keep its id
-            self._scales[id(env), steps] = scale_of(env, steps, self.moment), env
+            self._scales[id(env), steps] = scale_of(env, steps, self.version), env
         precision = precision_for(agent, stop, self._scales[id(env), steps][0], steps, self.forced)
         return precision if self.rewrite else precision._replace(needs=None)
 
@@ -50,22 +50,22 @@ class Preparer:
         self,
         name: str,
         parts: Participants,
-        setting: Setting,
+        options: RunOptions,
         runs: int,
         record_at: np.ndarray,
         levels: tuple[float, ...] = (),
     ) -> Cell:
-        setting = setting._replace(rewrite=self.rewrite)
-        numbers, static = parts.split(setting.precision, self._arrays)
-        if (found := self._known.get((static, setting, runs))) is None:
-            run = traced_run(self.moment, name, parts, static, setting)
+        options = options._replace(rewrite=self.rewrite)
+        numbers, static = parts.split(options.precision, self._arrays)
+        if (found := self._known.get((static, options, runs))) is None:
+            run = traced_run(self.version, name, parts, static, options)
             plan = make_plan(run, parts.env.arms, runs, len(record_at), self.cards)
             # A block's state is held three times: blank, before a call and after it.
-            size = 3 * plan.frame.width * run.carry_bytes
+            size = 3 * plan.kernel_shape.width * run.carry_bytes
             machine.require_memory(
                 size, f"The state of {name}", "Use fewer arms, or a shorter window."
             )
-            found = self._known[static, setting, runs] = run, plan
+            found = self._known[static, options, runs] = run, plan
         return Cell(
-            Job(name, parts, setting, found[1], record_at, self.seed, levels), found[0], numbers
+            Job(name, parts, options, found[1], record_at, self.seed, levels), found[0], numbers
         )

@@ -96,9 +96,9 @@ class Recording:
             self._made[case] = tuple(x for make in makers for x in make(agent, env, steps))
         return self._made[case]
 
-    def measured(self, wide: bool) -> tuple[Recorder, ...]:
+    def measured(self, float64: bool) -> tuple[Recorder, ...]:
         return tuple(
-            (Average if name in self.averaged else Reading)(name, function, wide)
+            (Average if name in self.averaged else Reading)(name, function, float64)
             for name, function in self.metrics.items()
         )
 

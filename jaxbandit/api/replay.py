@@ -20,7 +20,7 @@ from jaxbandit.core.schedule import tabulated
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.settings import engine_settings
-from jaxbandit.loop.traced_run import Setting
+from jaxbandit.loop.traced_run import RunOptions
 from jaxbandit.recording.recorders import named_leaves
 from jaxbandit.results import labels
 
@@ -82,8 +82,8 @@ def replay(
     parts = Participants(agent, env, (), arguments.stop_for(stop, agent, env, steps))
     preparer = Preparer(seed, dtype)
     precision = preparer.precision(agent, env, parts.stop, steps)
-    setting = Setting(steps, precision, checks=True)
-    cell = tracing_cell(preparer, f"{agent!r} in {env!r}", parts, setting, with_state=True)
+    run_options = RunOptions(steps, precision, checks=True)
+    cell = tracing_cell(preparer, f"{agent!r} in {env!r}", parts, run_options, with_state=True)
 
     variables, arm_axes = {}, _arm_axes(Interaction(agent, env, steps, precision))
     for name, values in steps_of(cell, run, progress).items():

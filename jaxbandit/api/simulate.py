@@ -26,7 +26,7 @@ from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.remote import require_usable
 from jaxbandit.execution.scheduler import running
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.traced_run import Setting
+from jaxbandit.loop.traced_run import RunOptions
 from jaxbandit.results import collect
 
 if TYPE_CHECKING:
@@ -111,8 +111,8 @@ def simulate(
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
         precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         parts = parts._replace(recorders=parts.recorders + recording.measured(precision.agent))
-        setting = Setting(horizon, precision, checks, ("regret", "reward") if levels else ())
-        return preparer.cell(name, parts, setting, runs, recorded[horizon], levels)
+        run_options = RunOptions(horizon, precision, checks, ("regret", "reward") if levels else ())
+        return preparer.cell(name, parts, run_options, runs, recorded[horizon], levels)
 
     cells = {n: [cell(*pairing, n) for pairing in pairings[n]] for n in horizons}
     collectors = {n: collect.Collector(cells[n], runs) for n in horizons}
@@ -123,8 +123,8 @@ def simulate(
     with running(everything, range(runs), progress, keeper, executor, threads) as finished:
         from jaxbandit.results import combining, labels  # xarray loads while the programs compile
 
-        for done, tally in finished:
-            collectors[done.job.setting.steps].add(done, tally)
+        for done, results in finished:
+            collectors[done.job.options.steps].add(done, results)
 
     studies = [
         labels.study(

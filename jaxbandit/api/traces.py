@@ -13,7 +13,7 @@ from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.scheduler import running
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.traced_run import Setting
+from jaxbandit.loop.traced_run import RunOptions
 from jaxbandit.recording.recorders import Totals, Trace
 from jaxbandit.vectorize.philox import WORDS
 
@@ -21,15 +21,21 @@ _SHORTER = "Trace fewer runs or steps."
 
 
 def tracing_cell(
-    preparer: Preparer, name: str, parts: Participants, setting: Setting, with_state: bool
+    preparer: Preparer, name: str, parts: Participants, run_options: RunOptions, with_state: bool
 ) -> Cell:
     parts = parts._replace(recorders=(Totals(), Trace(with_state)))
-    every_step = arguments.recorded_steps(setting.steps, setting.steps)
-    setting = setting._replace(per_run=("regret",))
-    cell = preparer.cell(name, parts, setting, 1, every_step)
+    every_step = arguments.recorded_steps(run_options.steps, run_options.steps)
+    run_options = run_options._replace(per_run=("regret",))
+    cell = preparer.cell(name, parts, run_options, 1, every_step)
     # A block's lanes are held three times: blank, before and after a call.
-    frame = cell.job.plan.frame
-    size = 24 * frame.width * frame.blocks * frame.records * cell.run.snapshots.size
+    kernel_shape = cell.job.plan.kernel_shape
+    size = (
+        24
+        * kernel_shape.width
+        * kernel_shape.blocks
+        * kernel_shape.records
+        * cell.run.snapshots.size
+    )
     require_memory(size, "The trace", _SHORTER)
     return cell
 
@@ -37,11 +43,11 @@ def tracing_cell(
 def steps_of(cell: Cell, run: int, progress: bool | None) -> dict[str, np.ndarray]:
     """One run's snapshots, up to its stop. Its block starts where the cipher's group does."""
     cell = dataclasses.replace(cell, job=cell.job._replace(first_checked_run=run))
-    with running([cell], range(run - run % WORDS, run + 1), progress) as tallies:
-        ((_, (tally, _)),) = tallies
+    with running([cell], range(run - run % WORDS, run + 1), progress) as finished:
+        ((_, (results, _)),) = finished
     traced = cell.run
-    last = int(traced.totals.unpack(tally.totals[-1]).get("stopped_at", traced.setting.steps))
-    return traced.snapshots.unpack(tally.snapshots[-1, :last].copy())
+    last = int(traced.totals.unpack(results.totals[-1]).get("stopped_at", traced.options.steps))
+    return traced.snapshots.unpack(results.snapshots[-1, :last].copy())
 
 
 def traced_runs(trace: Any, runs: int) -> list[int]:
@@ -57,13 +63,13 @@ def trace_variables(
     """The variables that `simulate(trace=runs)` adds. They are NaN after a stop."""
     if not runs:
         return {}
-    steps, arms = cells[0].job.setting.steps, max(cell.job.parts.env.arms for cell in cells)
+    steps, arms = cells[0].job.options.steps, max(cell.job.parts.env.arms for cell in cells)
     shape = len(cells), len(runs), steps
     require_memory(8 * np.prod(shape, dtype=float) * (3 + 2 * arms), "The trace", _SHORTER)
     arrays = {name: np.full(shape, np.nan) for name in ("arm", "reward", "regret")}
     arrays |= {name: np.full((*shape, arms), np.nan) for name in ("means", "probabilities")}
     for row, job in enumerate(cell.job for cell in cells):
-        cell = tracing_cell(preparer, job.name, job.parts, job.setting, with_state=False)
+        cell = tracing_cell(preparer, job.name, job.parts, job.options, with_state=False)
         for column, run in enumerate(runs):
             for name, values in steps_of(cell, run, progress).items():
                 arrays[name][row, column][tuple(map(slice, values.shape))] = values

@@ -3,7 +3,6 @@
 import copy
 from typing import Any, Self, TypeVar
 
-import equinox as eqx
 import jax
 
 from jaxbandit.core.environment import Environment, RewardModel
@@ -12,11 +11,15 @@ from jaxbandit.core.spec import Spec
 Tree = TypeVar("Tree")
 
 
-class AssumesNoise(Spec):
-    """A rule with the fields `family` and `sd`. It takes from the environment those left None."""
+class _Fields:
+    """These are not fields here, so that each rule can place its own."""
 
-    family: eqx.AbstractVar[str | None]
-    sd: eqx.AbstractVar[float | None]
+    family: str | None
+    sd: float | None
+
+
+class AssumesNoise(Spec, _Fields):
+    """A rule with the fields `family` and `sd`. It takes from the environment those left None."""
 
     @property
     def assumed(self) -> RewardModel:

@@ -42,8 +42,8 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
     if not is_traced((agent, env)):
         require_suited(agent, env, steps)
     agent, env = tabulated((agent, env), steps)
-    wide = jnp.result_type(float) == jnp.float64
-    interaction = Interaction(agent, env, steps, Precision(wide, wide, wide))
+    float64 = jnp.result_type(float) == jnp.float64
+    interaction = Interaction(agent, env, steps, Precision(float64, float64, float64))
 
     def advance(states: States, t: Array) -> tuple[States, Any]:
         after, step, pull = interaction.step(key, states, t)

@@ -1,7 +1,7 @@
 """Means that change during a run."""
 
 import math
-from typing import Any, ClassVar, final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -273,7 +273,7 @@ class AlternatingPhases(Means):
     gap: float
     growth: float = 1.6
 
-    float32_steps: ClassVar[int] = 2**10  # later, its logarithms could misplace a phase's end
+    float32_steps = 2**10  # later, its logarithms could misplace a phase's end
 
     def __check_init__(self) -> None:
         above_one = Range(lambda x: np.isfinite(x) & (x > 1), "above 1")

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
-from jaxbandit.loop.traced_run import Setting, TracedRun
+from jaxbandit.loop.traced_run import RunOptions, TracedRun
 
 
 class Job(NamedTuple):
@@ -15,7 +15,7 @@ class Job(NamedTuple):
 
     name: str
     parts: Participants
-    setting: Setting
+    options: RunOptions
     plan: Plan
     record_at: np.ndarray
     seed: int
@@ -30,6 +30,6 @@ class Cell:
     numbers: list[np.ndarray]
 
     @property
-    def spread(self) -> np.ndarray:
+    def quantile_columns(self) -> np.ndarray:
         """Which columns of the snapshots are kept only for their quantiles."""
-        return self.run.snapshots.marks(self.run.setting.per_run if self.job.levels else ())
+        return self.run.snapshots.marks(self.run.options.per_run if self.job.levels else ())

@@ -22,7 +22,7 @@ from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.execution.pausing import Paused
 from jaxbandit.loop.disk_cache import SOURCE_DIGEST
-from jaxbandit.loop.tally import Finished, Tally
+from jaxbandit.loop.run_results import CellResults, RunResults
 
 
 def _checksum(name: str, data: bytes) -> bytes:
@@ -42,10 +42,10 @@ def _unpacked(data: bytes, shapes: list[tuple[int, ...]]) -> list[np.ndarray] | 
 
 def _shapes(cell: Cell, runs: int, finished: bool = False) -> list[tuple[int, ...]]:
     records, run = len(cell.job.record_at), cell.run
-    spread = cell.spread.sum() if finished else 0
-    tally = [(records, 3, run.curves.size), (runs, run.totals.size)]
-    tally.append((runs, records, run.snapshots.size - spread))
-    return tally + [(len(cell.job.levels), records, spread)] * finished
+    quantile_columns = cell.quantile_columns.sum() if finished else 0
+    results = [(records, 3, run.curves.size), (runs, run.totals.size)]
+    results.append((runs, records, run.snapshots.size - quantile_columns))
+    return results + [(len(cell.job.levels), records, quantile_columns)] * finished
 
 
 class Store:
@@ -69,8 +69,15 @@ class Store:
             job = cell.job
             where = SOURCE_DIGEST, jax.__version__, local_devices()[0].device_kind
             what = cell.run.fingerprint, job.plan.task_size, job.seed, job.levels
-            frame = job.plan.frame  # without the chunk's size, which follows the free memory
-            how = frame.width, frame.records, frame.on_cpu, frame.rewrite
+            kernel_shape = (
+                job.plan.kernel_shape
+            )  # without the chunk's size, which follows the free memory
+            how = (
+                kernel_shape.width,
+                kernel_shape.records,
+                kernel_shape.on_cpu,
+                kernel_shape.rewrite,
+            )
             digest = hashlib.sha256(repr((where, what, how)).encode())
             for array in (job.record_at, *cell.numbers):
                 digest.update(np.ascontiguousarray(array).data)
@@ -80,7 +87,7 @@ class Store:
     def has_finished(self, cell: Cell, runs: range) -> bool:
         return f"{len(runs)}.done" in self._files[self._key(cell)]
 
-    def load_start(self, cell: Cell, runs: range) -> Finished | Tally | None:
+    def load_start(self, cell: Cell, runs: range) -> CellResults | RunResults | None:
         """All these runs, or else as many of their first whole tasks as another study had."""
         names = (re.fullmatch(r"(\d+)\.done", name) for name in self._files[self._key(cell)])
         counts = (int(match[1]) for match in names if match)
@@ -93,32 +100,34 @@ class Store:
             if found := _unpacked(self._read(cell, f"{count}.done"), shapes):
                 sums, totals, snapshots, quantiles, *of_whole = found
                 if count == len(runs):
-                    return Finished(Tally(sums, totals, snapshots), quantiles)
-                return Tally(of_whole[0] if of_whole else sums, totals[:whole], snapshots[:whole])
+                    return CellResults(RunResults(sums, totals, snapshots), quantiles)
+                return RunResults(
+                    of_whole[0] if of_whole else sums, totals[:whole], snapshots[:whole]
+                )
         return None
 
-    def save_finished(self, cell: Cell, finished: Finished, of_whole: list[np.ndarray]) -> None:
+    def save_finished(self, cell: Cell, finished: CellResults, of_whole: list[np.ndarray]) -> None:
         """`of_whole` has the sums over the whole tasks, if a smaller one came after them."""
-        runs = finished.tally.runs
+        runs = finished.results.runs
         if self._write(
-            cell, f"{runs}.done", _packed(*finished.tally, finished.quantiles, *of_whole)
+            cell, f"{runs}.done", _packed(*finished.results, finished.quantiles, *of_whole)
         ):
             for part in cell.job.plan.tasks(range(runs)):
-                self._remove(cell, f"{part.start}-{len(part)}.tally")
+                self._remove(cell, f"{part.start}-{len(part)}.results")
 
-    def load(self, cell: Cell, runs: range) -> Tally | Paused | None:
+    def load(self, cell: Cell, runs: range) -> RunResults | Paused | None:
         """One task."""
         stem = f"{runs.start}-{len(runs)}"
-        if found := _unpacked(self._read(cell, f"{stem}.tally"), _shapes(cell, len(runs))):
-            return Tally(*found)
+        if found := _unpacked(self._read(cell, f"{stem}.results"), _shapes(cell, len(runs))):
+            return RunResults(*found)
         data = self._read(cell, f"{stem}.paused")
         return Paused(data[8:], int.from_bytes(data[:8], "little")) if data else None
 
-    def save(self, cell: Cell, runs: range, state: Tally | Paused | None) -> None:
+    def save(self, cell: Cell, runs: range, state: RunResults | Paused | None) -> None:
         stem = f"{runs.start}-{len(runs)}"
         if isinstance(state, Paused):
             self._write(cell, f"{stem}.paused", state.steps.to_bytes(8, "little") + state.loop)
-        elif state and self._write(cell, f"{stem}.tally", _packed(*state)):
+        elif state and self._write(cell, f"{stem}.results", _packed(*state)):
             self._remove(cell, f"{stem}.paused")
 
     def _path(self, cell: Cell, name: str) -> Path:
@@ -159,7 +168,7 @@ class Store:
 
 
 class DryRun(Store):
-    """Answers every task with ones, which gives a result's form without running anything."""
+    """Answers every task with ones, which gives a result's shapes without running anything."""
 
     def __init__(self) -> None:
         pass
@@ -167,6 +176,6 @@ class DryRun(Store):
     def has_finished(self, cell: Cell, runs: range) -> bool:
         return True
 
-    def load_start(self, cell: Cell, runs: range) -> Finished:
-        *tally, quantiles = map(np.ones, _shapes(cell, len(runs), finished=True))
-        return Finished(Tally(*tally), quantiles)
+    def load_start(self, cell: Cell, runs: range) -> CellResults:
+        *results, quantiles = map(np.ones, _shapes(cell, len(runs), finished=True))
+        return CellResults(RunResults(*results), quantiles)

@@ -16,7 +16,7 @@ from typing import Any
 import jax
 import psutil
 
-from jaxbandit.loop.plan import Cards
+from jaxbandit.loop.plan import Accelerators
 
 _SMALL_CARD = 2**32  # bytes, for one that does not tell
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -29,14 +29,14 @@ def local_devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str) else [chosen]
 
 
-def cards() -> Cards | None:
+def cards() -> Accelerators | None:
     """None if JAX runs on the CPU. The free memory is that of JAX's own pool."""
     devices = local_devices()
     if devices[0].platform == "cpu":
         return None
     known = (device.memory_stats() or {} for device in devices)
     free = min(x.get("bytes_limit", _SMALL_CARD) - x.get("bytes_in_use", 0) for x in known)
-    return Cards(len(devices), free)
+    return Accelerators(len(devices), free)
 
 
 def unused_card() -> str | None:

@@ -19,40 +19,40 @@ class Paused(NamedTuple):
     steps: int  # done, over all its runs
 
 
-def _arrays(caller: LoopCaller, state: TaskState, member: int) -> Any:
-    """Return a member's state, starting with what all members must have in common."""
+def _arrays(caller: LoopCaller, state: TaskState, config: int) -> Any:
+    """Return a config's state, starting with what all configs must have in common."""
     (counts, *stage), varying = state.stage, [kind is VARIES for kind in caller.compiled.kinds]
     common = np.array([*stage, state.loop.block, state.loop.t, *varying], np.int64)
-    pool = state.pools[member] if state.pools else None
-    return common, np.int64(counts[member]), caller.own_part(state, member), pool
+    pool = state.stopped[config] if state.stopped else None
+    return common, np.int64(counts[config]), caller.own_part(state, config), pool
 
 
 def bytes_of(caller: LoopCaller, state: TaskState) -> int:
-    """Return the size of one member's checkpoint."""
+    """Return the size of one config's checkpoint."""
     return sum(x.nbytes for x in jax.tree.leaves(_arrays(caller, state, 0)))
 
 
 def pause(caller: LoopCaller, state: TaskState) -> list[Paused]:
-    def paused(member: int) -> Paused:
-        arrays = jax.tree.leaves(_arrays(caller, state, member))
+    def paused(config: int) -> Paused:
+        arrays = jax.tree.leaves(_arrays(caller, state, config))
         data = b"".join(np.asarray(x).tobytes() for x in arrays)
-        return Paused(data, caller.steps_done(state, member))
+        return Paused(data, caller.steps_done(state, config))
 
     return list(map(paused, range(len(caller.cells))))
 
 
 def resume(caller: LoopCaller, start: TaskState, paused: Sequence[Paused | None]) -> TaskState:
-    """Return the paused state, or `start` if members that were paused apart do not fit together."""
+    """Return the paused state, or `start` if configs that were paused apart do not fit together."""
     saved = [own.loop for own in paused if own]
     if not saved or list(map(len, saved)) != [bytes_of(caller, start)] * len(paused):
         return start
     like = _arrays(caller, start, 0)
-    common, counts, parts, pools = zip(*(_read(x, like) for x in saved), strict=True)
+    common, counts, parts, stopped = zip(*(_read(x, like) for x in saved), strict=True)
     since, slot, end, _, _, *varying = common[0].tolist()
     if np.ptp(common, 0).any() or varying != [kind is VARIES for kind in caller.compiled.kinds]:
         return start
     stage = Stage(list(map(int, counts)), since, slot, end)
-    return TaskState(stage, caller.joined(parts), list(pools) if start.pools else [])
+    return TaskState(stage, caller.joined(parts), list(stopped) if start.stopped else [])
 
 
 def _read(data: bytes, like: Any) -> Any:

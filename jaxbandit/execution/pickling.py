@@ -26,7 +26,7 @@ def _placeholder_init(self: Any) -> None:
     pass
 
 
-class Parcels:
+class LargeArrays:
     """Large arrays by digest."""
 
     def __init__(self) -> None:
@@ -43,15 +43,15 @@ class Parcels:
 
 
 class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: Any, parcels: Parcels) -> None:
+    def __init__(self, file: Any, large_arrays: LargeArrays) -> None:
         super().__init__(file)
-        self.parcels, self.needed = parcels, set[str]()
+        self.large_arrays, self.needed = large_arrays, set[str]()
 
     def persistent_id(self, value: Any) -> tuple[str, bool] | None:
         is_array = isinstance(value, np.ndarray | jax.Array) and not is_key(value)
         if not is_array or value.nbytes < _LARGE_BYTES or value.dtype.hasobject:
             return None
-        self.needed.add(name := self.parcels.add(value))
+        self.needed.add(name := self.large_arrays.add(value))
         return name, isinstance(value, jax.Array)
 
     def reducer_override(self, value: Any) -> Any:
@@ -78,10 +78,10 @@ class _Pickler(cloudpickle.Pickler):
         return make, (metaclass, name, bases, namespace, *tracking), *filling
 
 
-def dumps(value: Any, parcels: Parcels) -> tuple[bytes, set[str]]:
+def dumps(value: Any, large_arrays: LargeArrays) -> tuple[bytes, set[str]]:
     """The pickle, and the digests of the arrays that it needs."""
     with io.BytesIO() as file:
-        (pickler := _Pickler(file, parcels)).dump(value)
+        (pickler := _Pickler(file, large_arrays)).dump(value)
         return file.getvalue(), pickler.needed
 
 

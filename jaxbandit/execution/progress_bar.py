@@ -9,7 +9,7 @@ from typing import Any
 _PATIENCE = 2.0  # seconds of work before a bar appears
 
 
-class Meter:
+class Progress:
     """Counts run-steps from any thread; the caller's thread shows them."""
 
     def __init__(self, total: int, wanted: bool | None) -> None:

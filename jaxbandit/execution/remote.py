@@ -20,12 +20,12 @@ from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import traced_run
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.execution.pausing import Paused
-from jaxbandit.execution.progress_bar import Meter
+from jaxbandit.execution.progress_bar import Progress
 from jaxbandit.execution.task import Control, compute
 from jaxbandit.execution.workers import Ended, Task, Workers
-from jaxbandit.loop.freshness import Moment, known
+from jaxbandit.loop.freshness import CodeVersion, known
 from jaxbandit.loop.plan import TASK_STEPS
-from jaxbandit.loop.tally import Tally
+from jaxbandit.loop.run_results import RunResults
 from jaxbandit.vectorize.program import OPAQUE
 
 _FORKS = (
@@ -36,7 +36,7 @@ _PROCESS = uuid.uuid4().hex, os.getpid()  # a fork inherits both
 _KEPT_BYTES = 2**30  # of arrays on a worker
 
 
-class Lacking(NamedTuple):
+class MissingArrays(NamedTuple):
     worker: str
     digests: frozenset[str]
 
@@ -64,15 +64,15 @@ def require_usable(executor: object) -> None:
 class Remote(Workers):
     batch_steps, window = 64 * TASK_STEPS, 512
 
-    def __init__(self, executor: futures.Executor, meter: Meter) -> None:
-        super().__init__(meter)
-        self.executor, self.parcels = executor, pickling.Parcels()
+    def __init__(self, executor: futures.Executor, progress_bar: Progress) -> None:
+        super().__init__(progress_bar)
+        self.executor, self.large_arrays = executor, pickling.LargeArrays()
         self.pack = functools.lru_cache(maxsize=self.window)(self._pack)
         self.carriers: dict[tuple[str, str], Task] = {}  # by worker and digest
         self.waiting: list[list[Task]] = []
 
     def _pack(self, cell: Cell) -> tuple[bytes, set[str]]:
-        return pickling.dumps((cell.job, cell.run.fingerprint), self.parcels)
+        return pickling.dumps((cell.job, cell.run.fingerprint), self.large_arrays)
 
     def submit(self, batch: list[Task], carrying: frozenset[str] = frozenset()) -> None:
         payloads, needed = zip(*(self.pack(task.cell) for task in batch), strict=True)
@@ -82,7 +82,7 @@ class Remote(Workers):
                 for payload, task in zip(payloads, batch, strict=True)
             ],
             frozenset().union(*needed),
-            {name: self.parcels.arrays[name] for name in carrying},
+            {name: self.large_arrays.arrays[name] for name in carrying},
             batch[0].stored,
             _PROCESS,
             uuid.uuid4().hex,
@@ -93,7 +93,7 @@ class Remote(Workers):
         ended = []
         for batch, answer in super().ended(seconds):
             self.carriers = {k: task for k, task in self.carriers.items() if task is not batch[0]}
-            if not isinstance(answer, Lacking):
+            if not isinstance(answer, MissingArrays):
                 ended.append((batch, answer))
             elif all((answer.worker, name) in self.carriers for name in answer.digests):
                 self.waiting.append(batch)
@@ -127,9 +127,9 @@ def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> C
     """Unpickled functions are new objects each time, so programs are recognised by fingerprint."""
     job: Job
     job, fingerprint = pickling.loads(payload, arrays)
-    numbers, static = job.parts.split(job.setting.precision, converted)
+    numbers, static = job.parts.split(job.options.precision, converted)
     if (run := known(fingerprint)) is None:
-        run = traced_run(Moment(), job.name, job.parts, static, job.setting)
+        run = traced_run(CodeVersion(), job.name, job.parts, static, job.options)
         if run.fingerprint != fingerprint and not fingerprint.startswith(OPAQUE):
             raise RuntimeError(
                 f"{job.name} is a different program on a worker. Install the same versions of "
@@ -138,13 +138,13 @@ def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> C
     return Cell(job, run, numbers)
 
 
-def serve(request: Request) -> list[Tally | Paused | None] | Lacking:
+def serve(request: Request) -> list[RunResults | Paused | None] | MissingArrays:
     """What an executor's worker runs."""
     if request.client == _PROCESS and os.getpid() != _PROCESS[1]:
         raise RuntimeError(_FORKS)
     arrays = _arrays_for(request)
     if lacking := request.digests - arrays.keys():
-        return Lacking(_PROCESS[0] + str(os.getpid()), lacking)
+        return MissingArrays(_PROCESS[0] + str(os.getpid()), lacking)
     converted: dict = {}
     unpack = functools.cache(lambda payload: _unpack(payload, arrays, converted))
     device, control = (

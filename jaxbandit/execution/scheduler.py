@@ -1,4 +1,4 @@
-"""Hands tasks to the workers, and returns their tallies in a fixed order."""
+"""Hands tasks to the workers, and returns their results in a fixed order."""
 
 import collections
 import concurrent.futures as futures
@@ -14,10 +14,10 @@ import numpy as np
 from jaxbandit.execution import sharing
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.checkpoints import Store
-from jaxbandit.execution.progress_bar import Meter
+from jaxbandit.execution.progress_bar import Progress
 from jaxbandit.execution.remote import Remote
 from jaxbandit.execution.workers import Ended, Task, Threads, Workers
-from jaxbandit.loop.tally import Finished, Merger, Tally
+from jaxbandit.loop.run_results import CellResults, ResultMerger, RunResults
 
 _LAST_WAIT = 20.0  # seconds for running tasks to hand over their progress after Ctrl-C
 
@@ -28,11 +28,11 @@ def _batches(tasks: Iterator[list[Task]], steps: int) -> Iterator[list[Task]]:
     size = 0
     for shared in tasks:
         cell, runs = shared[0].cell, shared[0].runs
-        if cell.job.plan.together > 1:
+        if cell.job.plan.configs_per_block > 1:
             yield shared
             continue
         batch += shared
-        size += len(runs) * cell.job.setting.steps * cell.run.cost
+        size += len(runs) * cell.job.options.steps * cell.run.cost
         if size >= steps or len(batch) == 64:
             yield batch
             batch, size = [], 0
@@ -48,11 +48,11 @@ def running(
     store: Store | None = None,
     executor: futures.Executor | None = None,
     threads: int | None = None,
-) -> Iterator[Iterator[tuple[Cell, Finished]]]:
+) -> Iterator[Iterator[tuple[Cell, CellResults]]]:
     """Start compiling, and give each cell's runs once they are all done."""
-    meter = Meter(len(runs) * sum(cell.job.setting.steps for cell in cells), progress)
-    workers = Remote(executor, meter) if executor else Threads(threads, meter)
-    with contextlib.closing(meter):
+    progress_bar = Progress(len(runs) * sum(cell.job.options.steps for cell in cells), progress)
+    workers = Remote(executor, progress_bar) if executor else Threads(threads, progress_bar)
+    with contextlib.closing(progress_bar):
         try:
             kept = [cell for cell in cells if store and store.has_finished(cell, runs)]
             to_do = list(sharing.groups(itertools.filterfalse(set(kept).__contains__, cells)))
@@ -78,19 +78,19 @@ def _take(ended: Ended, store: Store | None) -> None:
 
 
 def _merged(
-    parts: Iterator[tuple[Cell, Tally | Finished]], runs: range, store: Store | None
-) -> Iterator[tuple[Cell, Finished]]:
-    mergers: dict[Cell, Merger] = {}
+    parts: Iterator[tuple[Cell, RunResults | CellResults]], runs: range, store: Store | None
+) -> Iterator[tuple[Cell, CellResults]]:
+    mergers: dict[Cell, ResultMerger] = {}
     for cell, part in parts:
-        if isinstance(part, Tally):
-            merger = mergers.setdefault(cell, Merger(len(runs)))
+        if isinstance(part, RunResults):
+            merger = mergers.setdefault(cell, ResultMerger(len(runs)))
             ends = merger.runs + part.runs == len(runs)
             is_ragged = merger.runs and part.runs < cell.job.plan.task_size
-            of_whole = [merger.tally.sums.copy()] if store and is_ragged else []
+            of_whole = [merger.results.sums.copy()] if store and is_ragged else []
             merger.add(part)
             if not ends:
                 continue
-            part = Finished.of(merger.tally, cell.spread, np.array(cell.job.levels))
+            part = CellResults.of(merger.results, cell.quantile_columns, np.array(cell.job.levels))
             del mergers[cell]
             if store:
                 store.save_finished(cell, part, of_whole)
@@ -102,19 +102,19 @@ def _in_order(
     runs: range,
     workers: Workers,
     store: Store | None,
-) -> Iterator[tuple[Cell, Tally | Finished]]:
-    """Every task's tally, each cell's by run. Only a few wait in memory at a time."""
-    meter, queue = workers.meter, collections.deque[list[Task]]()
+) -> Iterator[tuple[Cell, RunResults | CellResults]]:
+    """Every task's results, each cell's by run. Only a few wait in memory at a time."""
+    progress_bar, queue = workers.progress_bar, collections.deque[list[Task]]()
 
     def tasks_of(cell: Cell) -> Iterator[Task]:
         done = 0
         if store and (kept := store.load_start(cell, runs)):
-            done = (kept.tally if isinstance(kept, Finished) else kept).runs
-            meter.add(done * cell.job.setting.steps)
+            done = (kept.results if isinstance(kept, CellResults) else kept).runs
+            progress_bar.add(done * cell.job.options.steps)
             yield Task(cell, runs[:done], True, kept)
         for part in cell.job.plan.tasks(runs[done:]):
             task = Task(cell, part, store is not None, store.load(cell, part) if store else None)
-            meter.add(task.steps_done)
+            progress_bar.add(task.steps_done)
             yield task
 
     def tasks() -> Iterator[list[Task]]:
@@ -134,14 +134,14 @@ def _in_order(
                     before = sum(task.steps_done for task in ended[0])
                     _take(ended, store)
                     if isinstance(workers, Remote):  # threads report as they go
-                        meter.add(sum(task.steps_done for task in ended[0]) - before)
+                        progress_bar.add(sum(task.steps_done for task in ended[0]) - before)
                     submit(ended[0])
-                meter.show()
+                progress_bar.show()
             if task.error:
                 raise task.error
             yield task.cell, task.state
 
-    for batch in _batches(tasks(), min(workers.batch_steps, meter.total // workers.window)):
+    for batch in _batches(tasks(), min(workers.batch_steps, progress_bar.total // workers.window)):
         submit(batch)
         queue.append(batch)
         if len(queue) >= workers.window:

@@ -12,10 +12,10 @@ from jaxbandit.execution.calls import LoopCaller, TaskState
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.locating import raise_first_fault
 from jaxbandit.execution.pausing import Paused
-from jaxbandit.execution.pool import Pool, stage_end
+from jaxbandit.execution.regrouping import StoppedRuns, stage_end
 from jaxbandit.loop.kernel import Stage
+from jaxbandit.loop.run_results import RunResults
 from jaxbandit.loop.settings import engine_settings
-from jaxbandit.loop.tally import Tally
 
 _PAUSE_SECONDS = 10, 60  # between checkpoints: for a small state, and for the largest
 _BYTES_PER_SECOND = 2**21  # of state that a second of work is worth writing
@@ -32,14 +32,18 @@ class Control(NamedTuple):
 Work = tuple[Cell, range, Paused | None]
 
 
-def compute(batch: Sequence[Work], device: Any, control: Control) -> list[Tally | Paused | None]:
+def compute(
+    batch: Sequence[Work], device: Any, control: Control
+) -> list[RunResults | Paused | None]:
     """Go on with tasks: all at once if they share blocks, and else in turn.
 
     After a cancellation it gives back what it was given.
     """
-    outcomes: list[Tally | Paused | None] = []
+    outcomes: list[RunResults | Paused | None] = []
     with engine_settings():
-        for group in [batch] if batch[0][0].job.plan.together > 1 else ([x] for x in batch):
+        for group in (
+            [batch] if batch[0][0].job.plan.configs_per_block > 1 else ([x] for x in batch)
+        ):
             cells, (runs, *_), paused = zip(*group, strict=True)
             if control.cancelled.is_set():
                 outcomes += paused
@@ -54,7 +58,7 @@ class TaskRunner:
     def __init__(self, caller: LoopCaller, control: Control) -> None:
         self.caller, self.control, self.job = caller, control, caller.job
 
-    def run(self, paused: Sequence[Paused | None]) -> list[Tally] | list[Paused]:
+    def run(self, paused: Sequence[Paused | None]) -> list[RunResults] | list[Paused]:
         caller, control, started = self.caller, self.control, time.monotonic()
         state = pausing.resume(caller, self._start(), paused)
         done = caller.steps_done(state)
@@ -64,18 +68,25 @@ class TaskRunner:
             must_pause = control.cancelled.is_set() or self._checkpoint_is_due(state, started)
             if must_pause and not caller.stage_is_over(state):
                 return pausing.pause(caller, state)
-        return [self._tally(state, member) for member in range(len(caller.cells))]
+        return [self._results(state, config) for config in range(len(caller.cells))]
 
     def _start(self) -> TaskState:
-        caller, runs, steps = self.caller, self.caller.runs, self.job.setting.steps
-        stage, loop = Stage([len(runs)] * len(caller.cells), 0, 0, steps), caller.compiled.blank()
+        caller, runs, steps = self.caller, self.caller.runs, self.job.options.steps
+        stage, loop = (
+            Stage([len(runs)] * len(caller.cells), 0, 0, steps),
+            caller.compiled.empty_state(),
+        )
         if not caller.run.can_stop:
             return TaskState(stage, loop, [])
-        pools = [Pool.empty(caller.run, len(runs), len(self.job.record_at)) for _ in caller.cells]
+        stopped = [
+            StoppedRuns.empty(caller.run, len(runs), len(self.job.record_at)) for _ in caller.cells
+        ]
         numbers = runs.start + np.arange(self.job.plan.task_size, dtype=np.uint32)
-        numbers = np.tile(numbers.reshape(caller.frame.blocks, -1), caller.frame.members)
-        stage = stage._replace(end=stage_end(0, steps, caller.frame.on_cpu))
-        return TaskState(stage, loop._replace(runs=numbers), pools)
+        numbers = np.tile(
+            numbers.reshape(caller.kernel_shape.blocks, -1), caller.kernel_shape.configs
+        )
+        stage = stage._replace(end=stage_end(0, steps, caller.kernel_shape.on_cpu))
+        return TaskState(stage, loop._replace(runs=numbers), stopped)
 
     def _states(self, state: TaskState) -> Iterator[TaskState]:
         """Yield the state after each call to the device, and after each regrouping."""
@@ -83,7 +94,7 @@ class TaskRunner:
             for state in self.caller.calls(state, state.stage.end):  # noqa: B020
                 raise_first_fault(self.caller, state, self.control.cancelled)
                 yield state
-            if not state.pools:
+            if not state.stopped:
                 return
             yield (state := self._regrouped(state))
 
@@ -96,15 +107,15 @@ class TaskRunner:
         )
         for i in np.flatnonzero(counts):
             own, kinds = stage._replace(runs=counts[i]), caller.compiled.kinds
-            counts[i], parts[i] = state.pools[i].after(
+            counts[i], parts[i] = state.stopped[i].after(
                 own, parts[i], caller.run, kinds, record_at, caller.runs[0]
             )
         slot = int(np.searchsorted(record_at, stage.end, "right"))
-        end = stage_end(stage.end, self.job.setting.steps, caller.frame.on_cpu)
+        end = stage_end(stage.end, self.job.options.steps, caller.kernel_shape.on_cpu)
         loop = caller.joined(parts)._replace(
             block=np.int32(0), t=np.int32(stage.end), slot=np.int32(slot)
         )
-        return TaskState(Stage(counts, stage.end, slot, end), loop, state.pools)
+        return TaskState(Stage(counts, stage.end, slot, end), loop, state.stopped)
 
     def _checkpoint_is_due(self, state: TaskState, started: float) -> bool:
         waited, (least, most) = time.monotonic() - started, _PAUSE_SECONDS
@@ -113,11 +124,11 @@ class TaskRunner:
         size = len(self.caller.cells) * pausing.bytes_of(self.caller, state)
         return waited > min(size / _BYTES_PER_SECOND, most)
 
-    def _tally(self, state: TaskState, member: int) -> Tally:
+    def _results(self, state: TaskState, config: int) -> RunResults:
         caller, loop, records = self.caller, state.loop, len(self.job.record_at)
-        sums = np.asarray(loop.sums)[member, :records].copy()
-        if state.pools:
-            return state.pools[member].tally(sums)
-        kept = caller.by_run(np.asarray(loop.snapshots)[:, :records], state, member)
+        sums = np.asarray(loop.sums)[config, :records].copy()
+        if state.stopped:
+            return state.stopped[config].results(sums)
+        kept = caller.by_run(np.asarray(loop.snapshots)[:, :records], state, config)
         kept = kept.reshape(len(kept), records, caller.run.snapshots.size)
-        return Tally(sums, caller.by_run(loop.totals, state, member), kept)
+        return RunResults(sums, caller.by_run(loop.totals, state, config), kept)

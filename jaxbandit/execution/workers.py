@@ -11,11 +11,11 @@ from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.compiling import CompiledLoop, loop_for
 from jaxbandit.execution.machine import cores, local_devices
 from jaxbandit.execution.pausing import Paused
-from jaxbandit.execution.progress_bar import Meter
-from jaxbandit.execution.sharing import frame_of
+from jaxbandit.execution.progress_bar import Progress
+from jaxbandit.execution.sharing import kernel_shape_of
 from jaxbandit.execution.task import Control, compute
 from jaxbandit.loop.plan import TASK_STEPS
-from jaxbandit.loop.tally import Finished, Tally
+from jaxbandit.loop.run_results import CellResults, RunResults
 
 
 @dataclasses.dataclass(eq=False)
@@ -23,7 +23,7 @@ class Task:
     cell: Cell
     runs: range
     stored: bool
-    state: Finished | Tally | Paused | None = None
+    state: CellResults | RunResults | Paused | None = None
     error: BaseException | None = None
 
     @property
@@ -32,24 +32,24 @@ class Task:
 
     @property
     def has_ended(self) -> bool:
-        return isinstance(self.state, Tally | Finished) or self.error is not None
+        return isinstance(self.state, RunResults | CellResults) or self.error is not None
 
     @property
     def steps_done(self) -> int:
-        if isinstance(self.state, Tally | Finished):
-            return len(self.runs) * self.cell.job.setting.steps
+        if isinstance(self.state, RunResults | CellResults):
+            return len(self.runs) * self.cell.job.options.steps
         return self.state.steps if self.state else 0
 
 
-Ended = tuple[list[Task], list[Tally | Paused | None] | BaseException]
+Ended = tuple[list[Task], list[RunResults | Paused | None] | BaseException]
 
 
 class Workers(abc.ABC):
     batch_steps: int  # run-steps that are worth one submission
     window: int  # batches that may be under way
 
-    def __init__(self, meter: Meter) -> None:
-        self.meter = meter
+    def __init__(self, progress_bar: Progress) -> None:
+        self.progress_bar = progress_bar
         self.pending: dict[futures.Future[Any], list[Task]] = {}
 
     def prepare(self, groups: Iterable[list[Cell]]) -> None:  # noqa: B027
@@ -81,8 +81,8 @@ def _outcome(future: futures.Future[Any]) -> Any:
 class Threads(Workers):
     """A thread for each core and one more, or two for each accelerator, so that none idles."""
 
-    def __init__(self, threads: int | None, meter: Meter) -> None:
-        super().__init__(meter)
+    def __init__(self, threads: int | None, progress_bar: Progress) -> None:
+        super().__init__(progress_bar)
         self.devices = local_devices()
         on_cpu, devices = self.devices[0].platform == "cpu", len(self.devices)
         count = threads or (max(cores(), devices) + 1 if on_cpu else 2 * devices)
@@ -98,8 +98,8 @@ class Threads(Workers):
                 executable.compile()
 
         started = set()
-        for run, frame in dict.fromkeys((x[0].run, frame_of(x)) for x in groups):
-            executable, _ = loop_for(run, frame, self.devices[0])
+        for run, kernel_shape in dict.fromkeys((x[0].run, kernel_shape_of(x)) for x in groups):
+            executable, _ = loop_for(run, kernel_shape, self.devices[0])
             if not (executable.function or executable in started):  # while the next is lowered
                 started.add(executable)
                 self.pool.submit(compile_in_turn, executable)
@@ -107,7 +107,7 @@ class Threads(Workers):
     def submit(self, batch: list[Task]) -> None:
         device = self.devices[self.submitted % len(self.devices)]
         self.submitted += 1
-        control = Control(self.meter.add, self.cancelled, batch[0].stored)
+        control = Control(self.progress_bar.add, self.cancelled, batch[0].stored)
         work = [(task.cell, task.runs, task.paused) for task in batch]
         self.pending[self.pool.submit(compute, work, device, control)] = batch
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.loop.plan import Frame
+from jaxbandit.loop.plan import KernelShape
 from jaxbandit.loop.stepping import Steps, in_rounds, one_by_one, row
 from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize.hoisting import drawing_together, hoist_steady, hoist_timed
@@ -18,10 +18,10 @@ class Chunk(NamedTuple):
     prelude: Program  # constants, carry -> steady: what no step changes
     program: Program  # constants, steady, t, steps, ends, rows, carry -> carry, rows
     length: int  # the most steps
-    rows: list[jax.ShapeDtypeStruct]  # room for the curves, then for each snapshot
+    rows: list[jax.ShapeDtypeStruct]  # space for the curves, then for each snapshot
 
 
-def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
+def make_chunk(run: TracedRun, kernel_shape: KernelShape) -> Chunk:
     """`ends` are the last recorded step, and those to come."""
     fixed, carried = len(run.start.inputs), len(run.start.outputs)
     given, (now, _, *before) = run.step.inputs[:fixed], run.step.inputs[fixed:]
@@ -29,13 +29,13 @@ def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
 
     # Each split hands its results to `rest` as further inputs.
     once, ahead, rest = Program(given, [], []), Program([*given, now], [], []), run.step
-    if frame.rewrite:
+    if kernel_shape.rewrite:
         once, rest = hoist_steady(rest, given + kept)
         ahead, rest = hoist_timed(rest, given + once.outputs, now)
     prelude = Program(given + before, once.ops, once.outputs)
 
     observed = run.step.outputs[carried:] + run.snapshot.outputs
-    length = frame.chunk(
+    length = kernel_shape.chunk(
         sum(
             var.size * (8 if var.is_key else var.dtype.itemsize) for var in ahead.outputs + observed
         )
@@ -61,7 +61,7 @@ def make_chunk(run: TracedRun, frame: Frame) -> Chunk:
 
         ready = Steps(rest, arguments, snapshot, t, ends)
         any_count = functools.partial(one_by_one, ready, steps)
-        if frame.on_cpu:
+        if kernel_shape.on_cpu:
             return any_count(carry, rows)
         whole = functools.partial(in_rounds, ready)
         return lax.cond(steps == length, whole, any_count, carry, rows)

@@ -34,6 +34,8 @@ class Executable:
     def __init__(self, entry: Entry, attempts: Sequence[Attempt]) -> None:
         self._entry, self._attempts, self._lock = entry, list(attempts), threading.Lock()
         self._is_first, self._lowered = True, None
+        self.function: Any
+        self.notes: Any
         self.function, self.notes = entry.load() or (None, None)
         if self.function is None:
             self._with_fallbacks(compiles=False)

@@ -27,7 +27,7 @@ _BUILT_IN = ("jaxbandit.agents", "jaxbandit.envs", "jaxbandit.sampling")
 _PLAIN = (bool, int, float, str, np.ndarray, np.generic, jax.Array, type(None))
 
 # JAX keys its own cache of traces by this value, so a new one also reaches into jitted helpers.
-_EDITION = jax.make_user_context(0)
+_TRACE_CONTEXT = jax.make_user_context(0)
 _NUMBERS = itertools.count(1)
 
 
@@ -56,7 +56,7 @@ def _definitions() -> list[Any]:
 _package: tuple[list[Any], int] = [], 0
 
 
-class Moment:
+class CodeVersion:
     """The code as one call finds it."""
 
     def __init__(self) -> None:
@@ -84,21 +84,21 @@ def known(fingerprint: str) -> Any:
     return _TRACES.get(fingerprint)
 
 
-def traced(moment: Moment, who: str, parts: Any, key: Any, trace: Callable[[], T]) -> T:
+def traced(version: CodeVersion, who: str, parts: Any, key: Any, trace: Callable[[], T]) -> T:
     """Return the same object for the same program, so that what is compiled for it is kept.
 
     `key` is all but the code that decides what `trace` makes of `parts`.
     """
 
-    def traced_in(edition: int) -> T:
-        with engine_settings(), _EDITION(edition):
+    def traced_in(cache_key: int) -> T:
+        with engine_settings(), _TRACE_CONTEXT(cache_key):
             return trace()
 
     with _LOCK:
         if is_built_in(parts):
-            found = _TRACES.get(key := (moment.of_package, key)) or traced_in(moment.of_package)
+            found = _TRACES.get(key := (version.of_package, key)) or traced_in(version.of_package)
             return _keep(key, _keep(found.fingerprint, found))
-        found = traced_in(moment.of_users_code)
+        found = traced_in(version.of_users_code)
         if found.fingerprint not in _TRACES:
             expected = None if found.fingerprint.startswith(OPAQUE) else found.fingerprint
             is_new = all(x.code_hash != found.code_hash for x in _TRACES.values())

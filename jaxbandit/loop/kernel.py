@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxbandit.loop import summing
 from jaxbandit.loop.chunk import make_chunk
-from jaxbandit.loop.plan import LONGEST_CHUNK, Frame
+from jaxbandit.loop.plan import LONGEST_CHUNK, KernelShape
 from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize import batching, in_place, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value, fresh
@@ -20,13 +20,13 @@ from jaxbandit.vectorize.xla import as_one_function, is_one_function
 class Stage(NamedTuple):
     """Steps that each block takes in turn: all of them, unless runs can stop."""
 
-    runs: Any  # how many of each member's take part
+    runs: Any  # how many of each config's take part
     since: Any  # the step before its first
     slot: Any  # its first record
     end: Any
 
 
-class Order(NamedTuple):
+class CallArgs(NamedTuple):
     """What one call should do."""
 
     seed: philox.Seed
@@ -36,7 +36,7 @@ class Order(NamedTuple):
     until: Any  # or on reaching this step
 
     @classmethod
-    def of(cls, seed: int, first_run: int, stage: Stage, chunks: int, until: int) -> "Order":
+    def of(cls, seed: int, first_run: int, stage: Stage, chunks: int, until: int) -> "CallArgs":
         return cls(
             philox.halves(np.uint64(seed)),
             np.int32(first_run),
@@ -51,25 +51,25 @@ class LoopState(NamedTuple):
     t: Any  # its last step
     slot: Any  # its next record
     carry: list[Any]  # of the current block; if runs can stop, of each block along a first axis
-    sums: Any  # (members, records, 3, curves): a shift, and the sums of x - shift and of its square
+    sums: Any  # (configs, records, 3, curves): a shift, and the sums of x - shift and of its square
     totals: Any  # (blocks, totals, lanes)
     snapshots: Any  # (blocks, records, snapshots, lanes)
     runs: Any = None  # if runs can stop, (blocks, lanes): which run each lane holds
-    remains: Any = None  # and (blocks, numbers, lanes): what each records after its stop
+    after_stop: Any = None  # and (blocks, numbers, lanes): what each records after its stop
 
 
-def padded_records(record_at: np.ndarray, frame: Frame) -> np.ndarray:
+def padded_records(record_at: np.ndarray, kernel_shape: KernelShape) -> np.ndarray:
     """Step 0, the recorded steps, and then step 0 again, which never comes."""
-    steps = np.zeros(1 + frame.records + LONGEST_CHUNK, np.int32)
+    steps = np.zeros(1 + kernel_shape.records + LONGEST_CHUNK, np.int32)
     steps[1 : 1 + len(record_at)] = record_at
     return steps
 
 
-def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
+def empty_state(run: TracedRun, kernel_shape: KernelShape, kinds: list[Kind]) -> LoopState:
     zero = np.int32(0)
-    records = frame.records + LONGEST_CHUNK  # a last chunk may hang over the end
+    records = kernel_shape.records + LONGEST_CHUNK  # a last chunk may hang over the end
     carry = [
-        np.zeros((*var.shape, frame.lanes) if kind is VARIES else var.shape, var.dtype)
+        np.zeros((*var.shape, kernel_shape.lanes) if kind is VARIES else var.shape, var.dtype)
         for var, kind in zip(run.start.outputs, kinds, strict=True)
     ]
     loop = LoopState(
@@ -77,37 +77,50 @@ def blank(run: TracedRun, frame: Frame, kinds: list[Kind]) -> LoopState:
         zero,
         zero,
         carry,
-        np.zeros((frame.members, records, 3, run.curves.size)),
-        np.zeros((frame.blocks, run.totals.size, frame.lanes)),
-        np.zeros((frame.blocks, records * bool(run.snapshots), run.snapshots.size, frame.lanes)),
+        np.zeros((kernel_shape.configs, records, 3, run.curves.size)),
+        np.zeros((kernel_shape.blocks, run.totals.size, kernel_shape.lanes)),
+        np.zeros(
+            (
+                kernel_shape.blocks,
+                records * bool(run.snapshots),
+                run.snapshots.size,
+                kernel_shape.lanes,
+            )
+        ),
     )
-    if not run.can_stop:
+    if run.after_stop is None:
         return loop
     return loop._replace(
-        carry=[np.zeros((frame.blocks, *x.shape), x.dtype) for x in carry],
-        runs=np.zeros((frame.blocks, frame.lanes), np.uint32),
-        remains=np.zeros((frame.blocks, sum(x.size for x in run.remains.outputs), frame.lanes)),
+        carry=[np.zeros((kernel_shape.blocks, *x.shape), x.dtype) for x in carry],
+        runs=np.zeros((kernel_shape.blocks, kernel_shape.lanes), np.uint32),
+        after_stop=np.zeros(
+            (kernel_shape.blocks, sum(x.size for x in run.after_stop.outputs), kernel_shape.lanes)
+        ),
     )
 
 
-def places(run: TracedRun, frame: Frame) -> np.ndarray:
+def places(run: TracedRun, kernel_shape: KernelShape) -> np.ndarray:
     """The place of each lane's run in its block."""
-    return np.arange(frame.width) if run.can_stop else philox.lane_order(frame.width)
+    return np.arange(kernel_shape.width) if run.can_stop else philox.lane_order(kernel_shape.width)
 
 
 class Kernel:
-    """Builds `advance(numbers, record_at, order, loop) -> loop`. Needs 64-bit types."""
+    """Builds `advance(numbers, record_at, call_args, loop) -> loop`. Needs 64-bit types."""
 
-    def __init__(self, run: TracedRun, frame: Frame, hinted: bool = True) -> None:
-        self.run, self.frame, self.hinted = run, frame, hinted and frame.on_cpu and frame.rewrite
-        self.chunk = make_chunk(run, frame)
-        self.evaluate = batching.evaluate if frame.rewrite else batching.evaluate_plainly
+    def __init__(self, run: TracedRun, kernel_shape: KernelShape, hinted: bool = True) -> None:
+        self.run, self.kernel_shape, self.hinted = (
+            run,
+            kernel_shape,
+            hinted and kernel_shape.on_cpu and kernel_shape.rewrite,
+        )
+        self.chunk = make_chunk(run, kernel_shape)
+        self.evaluate = batching.evaluate if kernel_shape.rewrite else batching.evaluate_plainly
         self.given = [
-            VARIES if i in frame.varied else SAME for i in range(len(run.start.inputs) - 1)
+            VARIES if i in kernel_shape.varied else SAME for i in range(len(run.start.inputs) - 1)
         ]
         constants = [*self.given, PATH]
         self.kinds = [VARIES] * len(run.start.outputs)
-        if frame.rewrite:
+        if kernel_shape.rewrite:
             counts_and_rows = [SAME] * 3 + [VARIES] * len(self.chunk.rows)
 
             def after_chunk(carry: list[Kind]) -> list[Kind]:
@@ -120,15 +133,15 @@ class Kernel:
 
     def arguments(self) -> tuple[Any, ...]:
         """Some that have the right shapes for `advance`."""
-        frame, numbers = self.frame, abstract(self.run.start.inputs[:-1])
-        for i in frame.varied:
-            numbers[i] = numbers[i].update(shape=(*numbers[i].shape, frame.members))
-        order = Order.of(0, 0, Stage([0] * frame.members, 0, 0, 0), 0, 0)
+        kernel_shape, numbers = self.kernel_shape, abstract(self.run.start.inputs[:-1])
+        for i in kernel_shape.varied:
+            numbers[i] = numbers[i].update(shape=(*numbers[i].shape, kernel_shape.configs))
+        call_args = CallArgs.of(0, 0, Stage([0] * kernel_shape.configs, 0, 0, 0), 0, 0)
         return (
             numbers,
-            padded_records(np.zeros(0), frame),
-            order,
-            blank(self.run, frame, self.kinds),
+            padded_records(np.zeros(0), kernel_shape),
+            call_args,
+            empty_state(self.run, kernel_shape, self.kinds),
         )
 
     def advance(self, *args: Any) -> tuple[LoopState, Any]:
@@ -137,40 +150,47 @@ class Kernel:
         return self._advance(*args), None
 
     def _advance(
-        self, numbers: list[Array], record_at: Array, order: Order, loop: LoopState
+        self, numbers: list[Array], record_at: Array, call_args: CallArgs, loop: LoopState
     ) -> LoopState:
         numbers = [
-            jnp.repeat(x, self.frame.width, -1) if kind is VARIES else x
+            jnp.repeat(x, self.kernel_shape.width, -1) if kind is VARIES else x
             for x, kind in zip(numbers, self.given, strict=True)
         ]
 
         def unfinished(state: tuple[Array, LoopState]) -> Array:
             budget, now = state
-            has_runs = now.block * self.frame.width < order.stage.runs.max()
-            return (budget > 0) & has_runs & (now.t < order.until)
+            has_runs = now.block * self.kernel_shape.width < call_args.stage.runs.max()
+            return (budget > 0) & has_runs & (now.t < call_args.until)
 
         def one_block(state: tuple[Array, LoopState]) -> tuple[Array, LoopState]:
-            return self._block(numbers, record_at, order, *state)
+            return self._block(numbers, record_at, call_args, *state)
 
-        return lax.while_loop(unfinished, one_block, (order.chunks, loop))[1]
+        return lax.while_loop(unfinished, one_block, (call_args.chunks, loop))[1]
 
     def _block(
         self,
         numbers: list[Array],
         record_at: Array,
-        order: Order,
+        call_args: CallArgs,
         budget: Array,
         loop: LoopState,
     ) -> tuple[Array, LoopState]:
-        run, frame, zero = self.run, self.frame, np.int32(0)
-        index, stage, length = loop.block, order.stage, self.chunk.length
-        first_run = (order.first_run + index * frame.width).astype(np.uint32)
+        run, kernel_shape, zero = self.run, self.kernel_shape, np.int32(0)
+        index, stage, length = loop.block, call_args.stage, self.chunk.length
+        first_run = (call_args.first_run + index * kernel_shape.width).astype(np.uint32)
         chosen, before = None, loop.carry
         if run.can_stop:
             chosen, *before = (x[index] for x in (loop.runs, *loop.carry))
-        block = Block(frame.lanes, order.seed, first_run, frame.on_cpu, chosen, frame.members)
-        runs = jnp.clip(stage.runs - index * frame.width, 0, frame.width)
-        padding = places(run, frame).astype(np.int32)[None] >= runs[:, None]
+        block = Block(
+            kernel_shape.lanes,
+            call_args.seed,
+            first_run,
+            kernel_shape.on_cpu,
+            chosen,
+            kernel_shape.configs,
+        )
+        runs = jnp.clip(stage.runs - index * kernel_shape.width, 0, kernel_shape.width)
+        padding = places(run, kernel_shape).astype(np.int32)[None] >= runs[:, None]
         real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
 
         def call(program: Program, given: list[Value], carry: list[Array]) -> list[Value]:
@@ -186,7 +206,7 @@ class Kernel:
 
         def one_chunk(state: tuple[Array, LoopState, list[Array]]) -> Any:
             budget, (_, t, slot, carry, sums, totals, snapshots, *_), scratch = state
-            steps = jnp.minimum(length, order.until - t)
+            steps = jnp.minimum(length, call_args.until - t)
             ends = lax.dynamic_slice(record_at, (slot,), (length + 1,))
             given = [*steady, Value(t), Value(steps), Value(ends)]
             out = call(self.chunk.program, given + [Value(x, VARIES) for x in scratch], carry)
@@ -195,28 +215,28 @@ class Kernel:
             curves, *kept = rows
             sums = summing.add_rows(block, sums, curves, slot, filled, real, runs, index == 0)
             if kept:
-                packed = summing.packed(kept, (length,), frame.lanes)[None]
+                packed = summing.packed(kept, (length,), kernel_shape.lanes)[None]
                 snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))
             now = LoopState(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
             return budget - 1, now, rows
 
         carry = lax.cond(loop.t == 0, start, lambda: before)
         steady = call(self.chunk.prelude, [], carry)
-        scratch = [jnp.zeros((*x.shape, frame.lanes), x.dtype) for x in self.chunk.rows]
+        scratch = [jnp.zeros((*x.shape, kernel_shape.lanes), x.dtype) for x in self.chunk.rows]
         chunks = functools.partial(
-            lax.while_loop, lambda state: (state[0] > 0) & (state[1].t < order.until), one_chunk
+            lax.while_loop, lambda state: (state[0] > 0) & (state[1].t < call_args.until), one_chunk
         )
-        state = budget, loop._replace(carry=carry, runs=None, remains=None), scratch
+        state = budget, loop._replace(carry=carry, runs=None, after_stop=None), scratch
         # Large arrays can make XLA give up on the whole, but it need not give up on this part.
         is_marked = self.hinted and any(map(in_place.is_large, carry))
         budget, now, _ = as_one_function(chunks, state)[0] if is_marked else chunks(state)
 
         def stored(table: Array, values: list[Value]) -> Array:
-            packed = summing.packed(list(map(block.lanes, values)), (), frame.lanes)
+            packed = summing.packed(list(map(block.lanes, values)), (), kernel_shape.lanes)
             return lax.dynamic_update_index_in_dim(table, packed, index, 0)
 
         now = now._replace(totals=stored(now.totals, call(run.finish, [], now.carry)))
-        if run.can_stop:
+        if run.after_stop:
             span = jnp.diff(lax.dynamic_slice(record_at, (now.slot,), (2,)))[0].astype(np.int32)
             now = now._replace(
                 carry=[
@@ -224,7 +244,7 @@ class Kernel:
                     for every, own in zip(loop.carry, now.carry, strict=True)
                 ],
                 runs=loop.runs,
-                remains=stored(loop.remains, call(run.remains, [Value(span)], now.carry)),
+                after_stop=stored(loop.after_stop, call(run.after_stop, [Value(span)], now.carry)),
             )
         going = now.t < stage.end
         return budget, now._replace(

@@ -67,15 +67,15 @@ def fits_32_bits(array: np.ndarray) -> bool:
     return np.array_equal(array.astype(f"{array.dtype.kind}4"), array)
 
 
-def _in_precision(leaf: Any, wide: bool) -> np.ndarray:
+def _in_precision(leaf: Any, float64: bool) -> np.ndarray:
     array = np.asarray(leaf)
-    if not (wide or fits_32_bits(array)):
+    if not (float64 or fits_32_bits(array)):
         raise ValueError(
             f"The whole number {array.flat[np.abs(array).argmax()]:,} does not fit 32 bits. "
             "Leave dtype out, or make the array one of floats."
         )
     if array.dtype.kind == "f" or array.dtype.itemsize == 8:
-        array = array.astype(f"{array.dtype.kind}{8 if wide else 4}", copy=False)
+        array = array.astype(f"{array.dtype.kind}{8 if float64 else 4}", copy=False)
     if array.size > _LARGE and jax.default_backend() == "cpu":
         with jax.enable_x64(True):  # aligned as XLA wants it, so that no call copies it again
             return np.asarray(jax.device_put(array))
@@ -83,7 +83,7 @@ def _in_precision(leaf: Any, wide: bool) -> np.ndarray:
 
 
 def split_numbers(
-    parts: Any, wide: bool, shared: dict[Any, Any] | None = None
+    parts: Any, float64: bool, shared: dict[Any, Any] | None = None
 ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
     """The tree's numbers in one precision, and the hashable rest.
 
@@ -93,9 +93,12 @@ def split_numbers(
     numbers, rest, shared = [], [], {} if shared is None else shared
     for leaf in leaves:
         if isinstance(leaf, float | np.floating | np.ndarray | jax.Array):
-            if (id(leaf), wide) not in shared:
-                shared[id(leaf), wide] = _in_precision(leaf, wide), leaf  # held, to keep its id
-            numbers.append(shared[id(leaf), wide][0])
+            if (id(leaf), float64) not in shared:
+                shared[id(leaf), float64] = (
+                    _in_precision(leaf, float64),
+                    leaf,
+                )  # held, to keep its id
+            numbers.append(shared[id(leaf), float64][0])
             leaf = jax.ShapeDtypeStruct(numbers[-1].shape, numbers[-1].dtype)
         rest.append(leaf if _is_hashable(leaf) else _Held(leaf))
     return numbers, (structure, tuple(rest))

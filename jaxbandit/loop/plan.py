@@ -16,28 +16,28 @@ _BLOCK_BYTES = 2**27  # of carry and snapshots, on a CPU
 _CACHED_BYTES = 2**18  # of a block's matrices, so that they and their copies stay in the cache
 
 
-class Cards(NamedTuple):
+class Accelerators(NamedTuple):
     """The local accelerators."""
 
     number: int
     free_bytes: int  # on the fullest
 
 
-class Frame(NamedTuple):
+class KernelShape(NamedTuple):
     """All of a plan that the machine code depends on. The horizon does not enter."""
 
     width: int  # runs of one cell in a block, which advance together
-    blocks: int  # there is room for so many
-    records: int  # and for so many of these
+    blocks: int  # the most that one task may have
+    records: int  # the most steps that may be recorded
     chunk_bytes: int  # of draws and rows
     on_cpu: bool
     rewrite: bool  # False for plain jax.vmap
-    members: int = 1  # cells that share each block, side by side
+    configs: int = 1  # cells that share each block, side by side
     varied: tuple[int, ...] = ()  # which of the numbers differ between them
 
     @property
     def lanes(self) -> int:
-        return self.members * self.width
+        return self.configs * self.width
 
     def chunk(self, bytes_per_step: int) -> int:
         """How many steps' draws are made at once: a number that divides a round horizon."""
@@ -46,9 +46,9 @@ class Frame(NamedTuple):
 
 
 class Plan(NamedTuple):
-    frame: Frame
+    kernel_shape: KernelShape
     task_size: int  # runs
-    together: int = 1  # the most cells that may share a block
+    configs_per_block: int = 1  # the most cells that may share a block
 
     def tasks(self, runs: range) -> Iterator[range]:
         size = self.task_size
@@ -64,7 +64,7 @@ def power_above(count: float) -> int:
     return 2 ** (max(math.ceil(count), 1) - 1).bit_length()
 
 
-def _room_for(records: int, run: TracedRun, usual: int) -> int:
+def _capacity_for(records: int, run: TracedRun, usual: int) -> int:
     """For any `usual` number, unless a record is large. Then it grows in steps of four."""
     usual = 16 if run.snapshots else min(2**21 // (24 * run.curves.size), usual)
     if records <= usual or records > 4**7:
@@ -85,8 +85,8 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
         width = min(width, 32)
     while width > 16 and width * run.matrix_bytes > _CACHED_BYTES:
         width //= 2
-    room = _room_for(records, run, 10_000)
-    kept_bytes = run.kept_bytes(room)
+    capacity = _capacity_for(records, run, 10_000)
+    kept_bytes = run.kept_bytes(capacity)
     run_bytes = run.carry_bytes + kept_bytes
     width = min(width, max(_power_below(_BLOCK_BYTES // run_bytes), 4))
     if run.can_stop:  # enough runs that the slowest few are a small part of the work
@@ -94,33 +94,39 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
         used = blocks = power_above(wanted / width)
     else:
         blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)
-        work = width * max(run.setting.steps * run.cost, run_bytes // 8)
+        work = width * max(run.options.steps * run.cost, run_bytes // 8)
         used = min(_power_below(TASK_STEPS // work), blocks)
         if runs <= used * width and runs * work >= width * TASK_STEPS // 2:
             used = power_above(runs / width / 2)  # one task would leave all cores but one idle
-    return Plan(Frame(width, blocks, room, 2**17, True, rewrite), used * width)
+    return Plan(KernelShape(width, blocks, capacity, 2**17, True, rewrite), used * width)
 
 
 def _accelerator_plan(
-    run: TracedRun, arms: int, runs: int, records: int, rewrite: bool, cards: Cards
+    run: TracedRun, arms: int, runs: int, records: int, rewrite: bool, cards: Accelerators
 ) -> Plan:
     """A task is one block, of as many lanes as a large L2 cache and the free memory allow."""
     # A card works on two blocks at once. Each gets a share for its states, and one for a chunk's
     # draws and rows, which are held twice. That leaves a quarter for what XLA adds.
     share = _power_below(cards.free_bytes // 8)
-    room = _room_for(records, run, 1024)
-    # The states are held blank, before a call, within it and after it.
-    lane_bytes = 4 * (run.carry_bytes + run.kept_bytes(room)) + run.working_bytes
+    capacity = _capacity_for(records, run, 1024)
+    # The states are held empty, before a call, within it and after it.
+    lane_bytes = 4 * (run.carry_bytes + run.kept_bytes(capacity)) + run.working_bytes
     lanes = max(min(_power_below(share // lane_bytes), max(2**22 // power_above(arms), 256)), 4)
     width = min(max(power_above(runs / cards.number), 32), lanes)
     if width > 32 and math.ceil(runs / width) < cards.number:
         width //= 2
-    together = min(lanes // width, _power_below(share // (4 * 24 * room * run.curves.size)))
-    return Plan(Frame(width, 1, room, min(share, 2**30), False, rewrite), width, together)
+    configs_per_block = min(
+        lanes // width, _power_below(share // (4 * 24 * capacity * run.curves.size))
+    )
+    return Plan(
+        KernelShape(width, 1, capacity, min(share, 2**30), False, rewrite), width, configs_per_block
+    )
 
 
-def make_plan(run: TracedRun, arms: int, runs: int, records: int, cards: Cards | None) -> Plan:
-    rewrite = run.setting.rewrite and not any(
+def make_plan(
+    run: TracedRun, arms: int, runs: int, records: int, cards: Accelerators | None
+) -> Plan:
+    rewrite = run.options.rewrite and not any(
         program.has_mutable_arrays for program in run.programs
     )
     if cards is None:

@@ -13,7 +13,7 @@ from jaxbandit.core.environment import Environment, Process
 from jaxbandit.core.interaction import Precision, has_steady_means
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.stop_rule import StopRule
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.participants import fits_32_bits
 from jaxbandit.loop.sample import draw_sample
 from jaxbandit.loop.settings import engine_settings
@@ -23,10 +23,10 @@ _MOST_STEPS = 2**23  # for counts and running means
 _LEAST_SHARE = 2**-17  # of a value, by which it can change and still keep seven bits of the change
 
 
-class Scale(NamedTuple):
+class RewardScale(NamedTuple):
     """What is known of an environment's numbers."""
 
-    wide: bool  # it needs float64 itself
+    float64: bool  # the environment itself needs it
     size: float  # of its largest values
     fine: float  # the differences between them that matter
     ties: bool  # rewards repeat
@@ -68,12 +68,12 @@ def _rounding_shows(rows: np.ndarray, support: Support, each_row: bool) -> bool:
 
 
 @np.errstate(all="ignore")  # NaN means are reported by the run itself, with their place
-def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
-    sample, support = draw_sample(env, steps, moment), Support(*env.support)
+def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
+    sample, support = draw_sample(env, steps, version), Support(*env.support)
     listed = env.listed_rewards(steps)
     marked = (x.extreme_means(steps) for x in specs_in(env) if isinstance(x, Process))
     extremes = [np.atleast_2d(rows) for rows in marked if rows is not None]
-    wide = (
+    float64 = (
         _asks_for_float64(env, steps)
         or sample.has_long_integers
         or _rounding_shows(sample.means, support, each_row=False)
@@ -83,21 +83,25 @@ def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
     known = [sample.means, *extremes, *([] if listed is None else [listed / 4])]
     size = max(float(max(x.max(), -x.min())) for x in [*known, sample.noise / 4])
     differences = [np.abs(sample.noise), _gaps(sample.means), *map(_gaps, extremes)]
-    spread = next((x[x > 0] for x in differences if np.any(x > 0)), None)
-    fine = size if spread is None else float(np.quantile(spread, 0.1, method="higher"))
+    quantile_columns = next((x[x > 0] for x in differences if np.any(x > 0)), None)
+    fine = (
+        size
+        if quantile_columns is None
+        else float(np.quantile(quantile_columns, 0.1, method="higher"))
+    )
     most_steps: float = _MOST_STEPS
-    if spread is not None:
+    if quantile_columns is not None:
         # A running mean moves by noise / count, which must stay clear of its last bit.
-        # Whole-number rewards round the same way again and again, so they need more room.
+        # Whole-number rewards round the same way again and again, so they need a wider margin.
         most_steps = min((2**21 if support.whole else 2**26) * fine / size, most_steps)
         squares_fail = size > 1e12 or fine < 1e-12
-        wide = wide or squares_fail or size / fine > 2**12
+        float64 = float64 or squares_fail or size / fine > 2**12
     with engine_settings(), jax.enable_x64(False):
-        wide = wide or (steps > most_steps and not has_steady_means(env))
+        float64 = float64 or (steps > most_steps and not has_steady_means(env))
 
     features = [rows for rows in (sample.contexts, env.listed_contexts()) if rows is not None]
     # A feature that varies only in its last digits
-    wide = wide or any(
+    float64 = float64 or any(
         np.any(((sd := x.std(0)) > 0) & (sd < np.abs(x).max(0) / 2**12) & (np.ptp(x, 0) > 0))
         for x in features
     )
@@ -106,10 +110,10 @@ def scale_of(env: Environment, steps: int, moment: Moment) -> Scale:
     repeated = len(np.unique(sample.rewards)) < sample.rewards.size - 1
     ties = support.whole or listed is not None or repeated
     largest = max(-support.low, support.high) if support.whole else math.inf
-    return Scale(wide, size, fine, ties, largest, feature_size, most_steps)
+    return RewardScale(float64, size, fine, ties, largest, feature_size, most_steps)
 
 
-def _needs_float64(learner: Any, scale: Scale, steps: int) -> bool:
+def _needs_float64(learner: Any, scale: RewardScale, steps: int) -> bool:
     """A hyperparameter scales changes to the state, which must show against the state itself."""
     if learner is None:
         return False
@@ -130,12 +134,12 @@ def _needs_float64(learner: Any, scale: Scale, steps: int) -> bool:
 
 
 def precision_for(
-    agent: Any, stop: Any, scale: Scale, steps: int, forced: bool | None
+    agent: Any, stop: Any, scale: RewardScale, steps: int, forced: bool | None
 ) -> Precision:
     """`forced` is true for float64 throughout, and false for float32."""
     flags = [forced] * 3
     if forced is None:
-        flags = [scale.wide or _needs_float64(x, scale, steps) for x in (None, agent, stop)]
-    env, wide, wide_stop = map(bool, flags)
-    long_sums = min(scale.largest_whole, 2**53) ** 2 * steps >= (2**53 if wide else 2**24)
-    return Precision(env, wide, wide_stop or wide, Needs(scale.ties, long_sums))
+        flags = [scale.float64 or _needs_float64(x, scale, steps) for x in (None, agent, stop)]
+    env, float64, stop_float64 = map(bool, flags)
+    long_sums = min(scale.largest_whole, 2**53) ** 2 * steps >= (2**53 if float64 else 2**24)
+    return Precision(env, float64, stop_float64 or float64, Needs(scale.ties, long_sums))

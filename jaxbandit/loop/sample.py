@@ -15,7 +15,7 @@ from jaxbandit.core.interaction import Interaction, Precision
 from jaxbandit.core.states import cast_like
 from jaxbandit.loop import faults, freshness
 from jaxbandit.loop.executables import Attempt, Executable, Traced
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.participants import fits_32_bits, join_numbers, split_numbers
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.tracing import with_suitable_keys
@@ -46,7 +46,7 @@ class _Sampler(Traced):
 
     start: Program  # -> states
     visit: Program  # t, states -> states, what it saw
-    wide: bool
+    float64: bool
 
     @property
     def programs(self) -> list[Program]:
@@ -86,11 +86,11 @@ class _Sampler(Traced):
             ]
 
 
-def _trace_sampler(env: Environment, wide: bool, adapters: dict[str, Any]) -> _Sampler:
-    numbers, static = split_numbers(env, wide)
+def _trace_sampler(env: Environment, float64: bool, adapters: dict[str, Any]) -> _Sampler:
+    numbers, static = split_numbers(env, float64)
 
     def interaction(numbers: list[Array]) -> Interaction:
-        precision = Precision(wide, wide, wide)
+        precision = Precision(float64, float64, float64)
         return Interaction(_Roving(), join_numbers(numbers, static), 1, precision, **adapters)
 
     def visit(numbers: list[Array], key: Array, t: Array, states: Any) -> Any:
@@ -111,7 +111,7 @@ def _trace_sampler(env: Environment, wide: bool, adapters: dict[str, Any]) -> _S
     programs = map(with_own_samplers, (start, step))
     each = [lifting.lifted(p, kinds[: len(p.inputs)], lifting.counts) for p in programs]
     start, step = lifting.sharing_inputs(each, len(numbers))
-    return _Sampler(each[0][1] + each[1][1], start, step, wide)
+    return _Sampler(each[0][1] + each[1][1], start, step, float64)
 
 
 class Sample(NamedTuple):
@@ -122,14 +122,14 @@ class Sample(NamedTuple):
     has_long_integers: bool
 
 
-def draw_sample(env: Environment, steps: int, moment: Moment) -> Sample:
+def draw_sample(env: Environment, steps: int, version: CodeVersion) -> Sample:
     """No seed enters."""
     times = np.linspace(1, steps, 32 if env.arms <= 256 else 4).astype(np.int32)
     numbers, static = split_numbers(env, True)
 
-    def trace_in(wide: bool) -> _Sampler:
+    def trace_in(float64: bool) -> _Sampler:
         with faults.explained(repr(env)):
-            return with_suitable_keys(functools.partial(_trace_sampler, env, wide))
+            return with_suitable_keys(functools.partial(_trace_sampler, env, float64))
 
     def traced() -> _Sampler:
         try:
@@ -137,8 +137,8 @@ def draw_sample(env: Environment, steps: int, moment: Moment) -> Sample:
         except TypeError:  # a branch or a loop that mixes explicit float32 with the default type
             return trace_in(False)
 
-    sampler = freshness.traced(moment, repr(env), env, static, traced)
-    numbers = numbers if sampler.wide else split_numbers(env, False)[0]
+    sampler = freshness.traced(version, repr(env), env, static, traced)
+    numbers = numbers if sampler.float64 else split_numbers(env, False)[0]
     means, rewards, expected, contexts = sampler(numbers, times)
     with np.errstate(invalid="ignore"):
         return Sample(

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.loop.tally import joined_sums
+from jaxbandit.loop.run_results import joined_sums
 from jaxbandit.vectorize.lanes import Block, as_bits, from_bits
 
 
@@ -39,7 +39,7 @@ def add_rows(
     runs: Array,
     first: Array,
 ) -> Array:
-    """Add the `filled` first rows of the curves at `slot`, for each member's `real` lanes.
+    """Add the `filled` first rows of the curves at `slot`, for each config's `real` lanes.
 
     A block is shifted by its first run, to keep the squares small. Later blocks join the
     task's `first`.

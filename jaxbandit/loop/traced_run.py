@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from jaxbandit.core.interaction import Precision
 from jaxbandit.loop.executables import Traced
-from jaxbandit.loop.tally import Layout
+from jaxbandit.loop.run_results import PackedLayout
 from jaxbandit.vectorize.primitives import MATRICES
 from jaxbandit.vectorize.program import Program
 
 
-class Setting(NamedTuple):
+class RunOptions(NamedTuple):
     steps: int
     precision: Precision
     checks: bool
@@ -32,27 +32,27 @@ class TracedRun(Traced):
     snapshot: Program  # span, curves, carry -> snapshots
     finish: Program  # carry -> totals
     # If runs can stop: span, carry -> a stopped run's next record, and each later one
-    remains: Program | None
-    curves: Layout
-    snapshots: Layout
-    totals: Layout
-    flows: list[str]  # the curves that are sums over a span
+    after_stop: Program | None
+    curves: PackedLayout
+    snapshots: PackedLayout
+    totals: PackedLayout
+    interval_means: list[str]  # the curves that are sums over a span
     state_names: list[str]
-    setting: Setting
+    options: RunOptions
 
     @property
     def programs(self) -> list[Program]:
         usual = [self.start, self.step, self.snapshot, self.finish]
-        return [*usual, self.remains] if self.remains else usual
+        return [*usual, self.after_stop] if self.after_stop else usual
 
     @property
     def can_stop(self) -> bool:
-        return self.remains is not None
+        return self.after_stop is not None
 
     @property
     def details(self) -> Any:
         layouts = [list(layout) for layout in (self.curves, self.snapshots, self.totals)]
-        return layouts, self.state_names, self.setting
+        return layouts, self.state_names, self.options
 
     @functools.cached_property
     def cost(self) -> int:

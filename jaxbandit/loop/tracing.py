@@ -23,8 +23,8 @@ from jaxbandit.core.recorder import Named
 from jaxbandit.core.states import cast_like, conformed, settled
 from jaxbandit.loop import faults
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.tally import Layout
-from jaxbandit.loop.traced_run import Setting, TracedRun
+from jaxbandit.loop.run_results import PackedLayout
+from jaxbandit.loop.traced_run import RunOptions, TracedRun
 from jaxbandit.recording.names import checked_finals
 from jaxbandit.vectorize import lifting, philox, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, Kind
@@ -35,7 +35,7 @@ from jaxbandit.vectorize.samplers import with_own_samplers
 class Carry(NamedTuple):
     states: States
     recorded: tuple[Any, ...]
-    window: Named  # sums of the flows since the last recorded step
+    window: Named  # sums for the interval means, since the last recorded step
     monitor: Any
     frozen: list[Any]  # those leaves of the agent's state that are read after a stop; else None
     stopped_at: Array
@@ -48,18 +48,18 @@ class _Run:
     """The run's functions. Users' code is traced in its side's precision, the rest in 64 bits."""
 
     def __init__(
-        self, parts: Participants, key: Array, setting: Setting, adapters: dict[str, Any]
+        self, parts: Participants, key: Array, options: RunOptions, adapters: dict[str, Any]
     ) -> None:
-        self.parts, self.key, self.setting = parts, key, setting
+        self.parts, self.key, self.options = parts, key, options
         self.interaction = Interaction(
-            parts.agent, parts.env, setting.steps, setting.precision, **adapters
+            parts.agent, parts.env, options.steps, options.precision, **adapters
         )
 
     def start(self) -> Carry:
-        parts, precision, none = self.parts, self.setting.precision, jnp.int32(0)
+        parts, precision, none = self.parts, self.options.precision, jnp.int32(0)
         states, shapes = self.interaction.start(self.key)
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        blank, steps = zeros._replace(agent=parts.agent), self.setting.steps
+        blank, steps = zeros._replace(agent=parts.agent), self.options.steps
         recorded = settled(
             tuple(
                 recorder.first_record(states.agent, blank, steps) for recorder in parts.recorders
@@ -78,8 +78,8 @@ class _Run:
             read = trace(self._reports, states.agent, recorded, self.key)[0]
             leaves = zip(jax.tree.leaves(states.agent), read.inputs, strict=False)
             frozen = [leaf if var in read.used else None for leaf, var in leaves]
-        flows = self._flows(states.agent, blank)
-        window = {name: jnp.zeros(flow.shape) for name, flow in flows.items()}
+        interval_means = self._interval_means(states.agent, blank)
+        window = {name: jnp.zeros(value.shape) for name, value in interval_means.items()}
         return Carry(
             states, recorded, window, monitor, frozen, none, jnp.int32(steps), jnp.uint32(0), none
         )
@@ -102,7 +102,7 @@ class _Run:
 
     def _verdict(self, monitor: Any, state: Any, pull: Pull, step: Step) -> tuple[Any, Array]:
         """The stop rule's new state, and whether it or the agent ends the run."""
-        parts, precision, verdicts = self.parts, self.setting.precision, []
+        parts, precision, verdicts = self.parts, self.options.precision, []
         if parts.stop:
             with jax.enable_x64(precision.stop):
                 monitor = self._watched(monitor, pull, step)
@@ -125,7 +125,7 @@ class _Run:
         parts, key = self.parts, jax.random.fold_in(key, 2**32 - 1)
 
         def recommend() -> Array:
-            with jax.enable_x64(self.setting.precision.agent):
+            with jax.enable_x64(self.options.precision.agent):
                 return jnp.asarray(parts.agent.recommend(self.interaction.agent_key(key), state))
 
         finals: Named = {}
@@ -134,17 +134,17 @@ class _Run:
             finals |= checked_finals(recorder, found, finals, parts.env.arms)
         return finals
 
-    def _flows(self, state: Any, step: Step) -> Named:
+    def _interval_means(self, state: Any, step: Step) -> Named:
         return _merged(recorder.interval_means(state, step) for recorder in self.parts.recorders)
 
     def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named]:
         parts = self.parts
         states, step, pull = self.interaction.step(self.key, carry.states, t)
         states = cast_like(carry.states, states)
-        flows = self._flows(states.agent, step)
+        interval_means = self._interval_means(states.agent, step)
         recorded = self._recorded(carry.recorded, states.agent, step)
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
-        if self.setting.checks:
+        if self.options.checks:
             after = after._replace(top_arm=jnp.maximum(carry.top_arm, step.arm.astype(np.uint32)))
             floats = (
                 x for x in jax.tree.leaves(pull.context) if jnp.issubdtype(x.dtype, jnp.floating)
@@ -155,7 +155,9 @@ class _Run:
         if parts.can_stop:
             monitor, done = self._verdict(carry.monitor, states.agent, pull, step)
             active = carry.stopped_at == 0
-            flows = {name: jnp.where(active, flow, 0) for name, flow in flows.items()}
+            interval_means = {
+                name: jnp.where(active, value, 0) for name, value in interval_means.items()
+            }
             freeze = functools.partial(jnp.where, active)
             after = after._replace(
                 recorded=jax.tree.map(freeze, after.recorded, carry.recorded),
@@ -166,25 +168,25 @@ class _Run:
                 ],
                 stopped_at=jnp.where(active & done, t.astype(np.int32), carry.stopped_at),
             )
-        return after, flows
+        return after, interval_means
 
     def step(self, t: Array, span: Array, carry: Carry) -> tuple[Carry, Named]:
         program, shapes = trace(self.advance, carry, t)
-        checked = len(jax.tree.leaves(carry.states.agent)) if self.setting.checks else 0
+        checked = len(jax.tree.leaves(carry.states.agent)) if self.options.checks else 0
         witnesses = [
             (leaf, witness)
             for leaf in range(checked)  # the agent's state comes first in the carry
-            for witness in faults.nan_witnesses(program, leaf, checked, self.setting.rewrite)
+            for witness in faults.nan_witnesses(program, leaf, checked, self.options.rewrite)
         ]
         watched = Program(
             program.inputs, program.ops, program.outputs + [var for _, var in witnesses]
         )
         outputs, count = watched(*jax.tree.leaves((carry, t))), len(program.outputs)
-        after, flows = jax.tree.unflatten(jax.tree.structure(shapes), outputs[:count])
+        after, interval_means = jax.tree.unflatten(jax.tree.structure(shapes), outputs[:count])
         after = _flag_nans(
             after, zip((leaf for leaf, _ in witnesses), outputs[count:], strict=True)
         )
-        after = after._replace(window=jax.tree.map(jnp.add, after.window, flows))
+        after = after._replace(window=jax.tree.map(jnp.add, after.window, interval_means))
         window = {name: jnp.where(span > 0, 0, total) for name, total in after.window.items()}
         return after._replace(window=window), self._curves(after)
 
@@ -198,10 +200,10 @@ class _Run:
             recorder.run_snapshots(own, _last_state(carry)) for recorder, own in pairs
         ) | {
             name: curves[name] / span if name in carry.window else curves[name]
-            for name in self.setting.per_run
+            for name in self.options.per_run
         }
 
-    def remains(self, span: Array, carry: Carry) -> list[Any]:
+    def after_stop(self, span: Array, carry: Carry) -> list[Any]:
         later = carry._replace(window=jax.tree.map(jnp.zeros_like, carry.window))
         return [(c := self._curves(x), self.snapshots(span, c, x)) for x in (carry, later)]
 
@@ -211,7 +213,7 @@ class _Run:
             stopped = carry.stopped_at > 0
             totals["stopped"] = stopped
             totals["stopped_at"] = jnp.where(stopped, carry.stopped_at, carry.horizon)
-        if self.setting.checks:
+        if self.options.checks:
             leaves = enumerate(jax.tree.leaves(carry.states.agent))
             carry = _flag_nans(
                 carry, [(i, x) for i, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)]
@@ -255,8 +257,8 @@ def _lifted(start: Program, *others: Program) -> tuple[list[Program], list[np.nd
     return lifting.sharing_inputs(each, len(given) - 1), [x for _, own in each for x in own]
 
 
-def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> TracedRun:
-    numbers, static = parts.split(setting.precision)
+def _trace(parts: Participants, options: RunOptions, adapters: dict[str, Any]) -> TracedRun:
+    numbers, static = parts.split(options.precision)
     key = jax.eval_shape(philox.key)
     t = jax.ShapeDtypeStruct((), np.int32)
     key_kinds: list[Any] = []  # of each leaf of the carry; None for a plain array
@@ -273,7 +275,7 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
         return jax.tree.unflatten(structure, map(leaf, leaves, key_kinds))
 
     def run(numbers: list[Array], key: Array) -> _Run:
-        return _Run(Participants.joined(numbers, static), key, setting, adapters)
+        return _Run(Participants.joined(numbers, static), key, options, adapters)
 
     def start(numbers: list[Array], key: Array) -> Carry:
         carry = run(numbers, key).start()
@@ -293,10 +295,10 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
     step, (_, curves) = traced(_Run.step, t, t)
     finish, totals = traced(_Run.finish)
     snapshot, snapshots = traced(_Run.snapshots, t, curves)
-    remains = [traced(_Run.remains, t)[0]] if parts.can_stop else []
-    programs = [with_own_samplers(starting), step, finish, snapshot, *remains]
-    programs, constants = _lifted(*programs) if setting.rewrite else (programs, [])
-    starting, step, finish, snapshot, *remains = programs
+    after_stop = [traced(_Run.after_stop, t)[0]] if parts.can_stop else []
+    programs = [with_own_samplers(starting), step, finish, snapshot, *after_stop]
+    programs, constants = _lifted(*programs) if options.rewrite else (programs, [])
+    starting, step, finish, snapshot, *after_stop = programs
     leaves = jax.tree.leaves_with_path(carry.states.agent)
     return TracedRun(
         constants,
@@ -304,13 +306,13 @@ def _trace(parts: Participants, setting: Setting, adapters: dict[str, Any]) -> T
         step,
         snapshot,
         finish,
-        next(iter(remains), None),
-        Layout(sorted(curves.items())),
-        Layout(sorted(snapshots.items())),
-        Layout(sorted(totals.items())),
+        next(iter(after_stop), None),
+        PackedLayout(sorted(curves.items())),
+        PackedLayout(sorted(snapshots.items())),
+        PackedLayout(sorted(totals.items())),
         list(carry.window),
         [jax.tree_util.keystr(path) for path, _ in leaves],
-        setting,
+        options,
     )
 
 
@@ -325,7 +327,7 @@ def with_suitable_keys(attempt: Callable[[dict[str, Any]], Any]) -> Any:
     return attempt({"agent_key": threefry_key, "env_key": threefry_key})
 
 
-def trace_run(who: str, parts: Participants, setting: Setting) -> TracedRun:
+def trace_run(who: str, parts: Participants, options: RunOptions) -> TracedRun:
     """Needs the engine's settings."""
-    with faults.explained(who), rewriting(setting.rewrite):
-        return with_suitable_keys(functools.partial(_trace, parts, setting))
+    with faults.explained(who), rewriting(options.rewrite):
+        return with_suitable_keys(functools.partial(_trace, parts, options))

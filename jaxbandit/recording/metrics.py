@@ -29,10 +29,10 @@ class averaged:
 class _Metric(Recorder):
     name: str
     function: Callable[[Any, Step], Any]
-    wide: bool  # the agent's precision, in which the function is traced
+    float64: bool  # the agent's precision, in which the function is traced
 
     def _call(self, state: Any, step: Step) -> Array:
-        with jax.enable_x64(self.wide):
+        with jax.enable_x64(self.float64):
             return jnp.asarray(self.function(state, step)).astype(float)
 
     def value(self, state: Any, step: Step) -> Array:

@@ -1,4 +1,4 @@
-"""Collects tallies into the arrays of a result."""
+"""Collects results into the arrays of a result."""
 
 import functools
 import math
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from jaxbandit.execution.cell import Cell
-from jaxbandit.loop.tally import Finished, Layout
+from jaxbandit.loop.run_results import CellResults, PackedLayout
 
 _FIRST = "reward optimal regret reward_se optimal_se regret_se run_reward run_regret".split()
-FLOWS = ("reward", "optimal", "probability")
+INTERVAL_MEANS = ("reward", "optimal", "probability")
 AVERAGED = {"cell_methods": "step: mean"}  # as the CF conventions mark a mean over an interval
 LESS = "Record less with record_at=100, drop keep= or quantiles=, or split the runs or the grid."
 
@@ -27,7 +27,7 @@ def _dimensions(cell: Cell) -> Iterator[tuple[str, tuple[str, ...], Any]]:
             whole = float if item.shape else {"b": bool, "i": np.int64}.get(item.dtype.kind, float)
             yield name, ("run", "arm")[: 1 + len(item.shape)], whole
     for name, item in run.snapshots.items():
-        if name in run.setting.per_run:
+        if name in run.options.per_run:
             yield f"{name}_quantile", ("quantile", "step"), float
         else:
             yield name, ("run", "step", "arm")[: 2 + len(item.shape)], float
@@ -68,16 +68,16 @@ class Collector:
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: np.full(shape, np.nan) for name, shape in self.shapes.items()}
 
-    def add(self, cell: Cell, finished: Finished) -> None:
-        run, (tally, quantiles) = cell.run, finished
-        spread = Layout({k: x for k, x in run.snapshots.items() if k in run.setting.per_run})
-        kept = Layout({k: x for k, x in run.snapshots.items() if k not in spread})
+    def add(self, cell: Cell, finished: CellResults) -> None:
+        run, (results, quantiles) = cell.run, finished
+        spread = PackedLayout({k: x for k, x in run.snapshots.items() if k in run.options.per_run})
+        kept = PackedLayout({k: x for k, x in run.snapshots.items() if k not in spread})
         spans = np.diff(cell.job.record_at, prepend=0)[:, None]
-        spans = np.where(run.curves.marks(run.flows), spans, 1)
+        spans = np.where(run.curves.marks(run.interval_means), spans, 1)
         for suffix, named in (
-            ("", run.curves.unpack(tally.mean() / spans)),
-            ("_se", run.curves.unpack(tally.standard_error() / spans)),
-            ("", run.totals.unpack(tally.totals) | kept.unpack(tally.snapshots)),
+            ("", run.curves.unpack(results.mean() / spans)),
+            ("_se", run.curves.unpack(results.standard_error() / spans)),
+            ("", run.totals.unpack(results.totals) | kept.unpack(results.snapshots)),
             ("_quantile", spread.unpack(quantiles)),
         ):
             for name, values in named.items():
@@ -91,6 +91,6 @@ class Collector:
             variables[name] = (
                 ("agent", "env", *self.dims[name]),
                 array.reshape(agents, -1, *array.shape[1:]),
-                AVERAGED if name in (*FLOWS, *averaged) else {},
+                AVERAGED if name in (*INTERVAL_MEANS, *averaged) else {},
             )
         return variables

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit.execution.machine import require_memory
-from jaxbandit.results.collect import FLOWS
+from jaxbandit.results.collect import INTERVAL_MEANS
 from jaxbandit.results.labels import MADE_BY, as_column, is_missing, narrowest
 from jaxbandit.results.reading import Reader, by_horizon
 
@@ -31,7 +31,7 @@ def final_values(result: xr.Dataset) -> xr.Dataset:
     if reader.steps.size > 1:
         last = last.drop_vars("reward_quantile", errors="ignore")
     for name in map(str, result.data_vars):
-        if name in FLOWS or reader.is_mean_over_steps(name):
+        if name in INTERVAL_MEANS or reader.is_mean_over_steps(name):
             if "arm" not in result[name].dims:
                 mean, error = reader.final(name)
             elif reader.steps.size > 1:

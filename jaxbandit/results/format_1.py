@@ -8,7 +8,7 @@ import json
 import numpy as np
 import xarray as xr
 
-from jaxbandit.results.collect import AVERAGED, FLOWS
+from jaxbandit.results.collect import AVERAGED, INTERVAL_MEANS
 
 
 def upgraded(result: xr.Dataset) -> xr.Dataset:
@@ -26,7 +26,7 @@ def upgraded(result: xr.Dataset) -> xr.Dataset:
         {name: x.variable for name, x in added.items() if name not in result}
     )
     metrics = json.loads(result.attrs.get("configuration", "{}")).get("metrics", [])
-    for name in {*FLOWS, *metrics} & set(result.data_vars):
+    for name in {*INTERVAL_MEANS, *metrics} & set(result.data_vars):
         result[name].attrs |= AVERAGED
     return result
 

@@ -93,7 +93,7 @@ def study(
     """The result at one horizon. `cells` go by agent, and then by environment."""
     pair, shape, job = ("agent", "env"), (len(agents), len(envs)), cells[0].job
     words = np.array(["float32", "float64"], object)
-    flags = np.array([cell.job.setting.precision[:2] for cell in cells], int).reshape(*shape, 2)
+    flags = np.array([cell.job.options.precision[:2] for cell in cells], int).reshape(*shape, 2)
     agent_rows = [
         [describe.parameters(given, "agent")]
         if isinstance(given, Agent)
@@ -123,7 +123,7 @@ def study(
         "precision": ("env", words[flags[0, :, 0]]),
         "state_precision": (pair, words[flags[..., 1]]),
         **({"stop_rule": (pair, np.full(shape, repr(stop), object))} if stop else {}),
-        "steps": (pair, np.full(shape, job.setting.steps)),
+        "steps": (pair, np.full(shape, job.options.steps)),
         "runs": (pair, np.full(shape, runs)),
         "seed": (pair, np.full(shape, job.seed, np.uint64)),
         "span": ((*pair, "step"), np.tile(spans, (*shape, 1))),

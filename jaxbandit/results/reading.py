@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from jaxbandit.core.suggestions import suggestion
-from jaxbandit.results.collect import AVERAGED, FLOWS
+from jaxbandit.results.collect import AVERAGED, INTERVAL_MEANS
 
 Z95 = 1.959964
 _AT_STOP = ("stopped_at", "error", "simple_regret")  # known only for a run that has ended
@@ -242,7 +242,9 @@ class Reader:
 
     def is_mean_over_steps(self, name: str) -> bool:
         marks = self.result[name].attrs if name in self.result else {}
-        return name == "reward" or (name not in FLOWS and AVERAGED.items() <= marks.items())
+        return name == "reward" or (
+            name not in INTERVAL_MEANS and AVERAGED.items() <= marks.items()
+        )
 
     def totals_apply(self, name: str) -> np.ndarray:
         """Whether the steps that are left hold all that the runs' totals of this variable do."""
@@ -319,7 +321,7 @@ class Reader:
         has_error = f"{variable}_se" in self.result
         errors = self._values(f"{variable}_se", "step") if has_error else curve * np.nan
         mean, error = self.at_last_step(curve), self.at_last_step(errors)
-        if not (variable in FLOWS or self.is_mean_over_steps(variable)):
+        if not (variable in INTERVAL_MEANS or self.is_mean_over_steps(variable)):
             return mean, error
         # A stopped run adds zeros to these curves.
         running = np.where(self.has_run, self._lengths, np.inf).min(-1, initial=np.inf)

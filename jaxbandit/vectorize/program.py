@@ -312,10 +312,11 @@ def fingerprint(programs: Iterable[Program], *details: Any) -> str:
     return digest.hexdigest()
 
 
-def with_constants(form: str, constants: Sequence[np.ndarray], *details: Any) -> str:
+def with_constants(code_hash: str, constants: Sequence[np.ndarray], *details: Any) -> str:
     """The fingerprint of programs of this form, given the values that were lifted out of them."""
     values = Program([], [], [Var(x.shape, x.dtype, x) for x in constants])
-    return form if form.startswith(OPAQUE) else fingerprint([values], form, *details)
+    is_opaque = code_hash.startswith(OPAQUE)
+    return code_hash if is_opaque else fingerprint([values], code_hash, *details)
 
 
 def dividing_exactly(function: Callable[..., Any], *args: Any) -> Any:

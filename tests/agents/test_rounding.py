@@ -15,7 +15,7 @@ from jaxbandit import envs
 from jaxbandit.core.interaction import Interaction
 from jaxbandit.core.schedule import at_step
 from jaxbandit.core.states import cast_like
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.participants import join_numbers, split_numbers
 from jaxbandit.loop.precision import precision_for, scale_of
 from tests.agents import exact
@@ -98,7 +98,7 @@ def runs_of(agent):
     """A run on each table that suits the agent, in the precision that `simulate` would choose."""
     for name, env in TABLES.items():
         if jb.Support(*agent.accepts).contains(env.support):
-            precision = precision_for(agent, None, scale_of(env, STEPS, Moment()), STEPS, None)
+            precision = precision_for(agent, None, scale_of(env, STEPS, CodeVersion()), STEPS, None)
             numbers, static = split_numbers(agent, precision.agent)
             rewards = env.rewards.astype(float if precision.env else np.float32)
             with jax.enable_x64(True):

@@ -10,7 +10,7 @@ from jaxbandit import agents, envs
 from jaxbandit.api.preparing import Preparer
 from jaxbandit.core.interaction import Precision
 from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.traced_run import Setting
+from jaxbandit.loop.traced_run import RunOptions
 from jaxbandit.recording.recorders import Totals
 from tests.helpers import Always, assert_agrees, assert_share
 
@@ -204,7 +204,7 @@ def test_bad_data(make, message):
 
 def test_a_table_is_held_once_however_many_agents_meet_it():
     table, preparer = envs.Table(np.zeros((20_000, 2))), Preparer(0)
-    setting = Setting(1, Precision(False, False, False), checks=True)
+    setting = RunOptions(1, Precision(False, False, False), checks=True)
     first, second = (
         preparer.cell(
             "", Participants(agents.UCB(c), table, (Totals(),)), setting, 1, np.array([1])

@@ -17,7 +17,7 @@ from jaxbandit.execution import calls, machine, pausing, sharing, task
 from jaxbandit.execution.checkpoints import Store
 from jaxbandit.loop import stepping
 from jaxbandit.loop.kernel import Kernel
-from jaxbandit.loop.plan import Cards
+from jaxbandit.loop.plan import Accelerators
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.vectorize.program import trace
 from tests.helpers import TESTBED, Always
@@ -35,9 +35,9 @@ def on_card(monkeypatch):
 
     def noting(drive, cells, runs, *rest):
         begin(drive, cells, runs, *rest)
-        call.drives.append((drive.frame, len(cells), runs))
+        call.drives.append((drive.kernel_shape, len(cells), runs))
 
-    def call(function, *args, cards=Cards(1, 2**32), **options):
+    def call(function, *args, cards=Accelerators(1, 2**32), **options):
         call.drives = []
         with monkeypatch.context() as patch:
             patch.setattr(machine, "cards", lambda: cards)
@@ -63,7 +63,7 @@ def test_the_reference_values_hold(on_card, name, chosen):
 def test_a_sweep_is_one_block_with_the_same_runs(on_card, record_at):
     assert_as_usual(on_card, SWEEP, COINS, **SIZES, record_at=record_at)
     ((frame, members, _),) = on_card.drives
-    assert (members, frame.members, frame.width, len(frame.varied)) == (3, 4, 128, 1)
+    assert (members, frame.configs, frame.width, len(frame.varied)) == (3, 4, 128, 1)
 
 
 def test_environments_vary_by_lane_and_agents_stay_paired(on_card):
@@ -167,17 +167,17 @@ def planned(on_card, monkeypatch, *study, **options):
 
 
 def test_a_sweep_takes_as_many_blocks_as_one_agent(on_card, monkeypatch):
-    plan = functools.partial(planned, on_card, monkeypatch, cards=Cards(1, 60 * 10**9))
+    plan = functools.partial(planned, on_card, monkeypatch, cards=Accelerators(1, 60 * 10**9))
     ((alone,),) = plan(agents.UCB(), TESTBED, runs=10**6)
     sweep = plan(jb.grid(agents.UCB, c=np.linspace(0.1, 4, 1000)), TESTBED, runs=1000)
     assert len(sweep) == len(list(alone.job.plan.tasks(range(10**6)))) == 4
-    assert len(set(map(sharing.frame_of, sweep))) == 1
+    assert len(set(map(sharing.kernel_shape_of, sweep))) == 1
 
 
 @pytest.mark.parametrize("runs", [300, 1000, 5000, 10**5])
 @pytest.mark.parametrize("number", [2, 3, 8])
 def test_every_card_gets_work(on_card, monkeypatch, runs, number):
-    cards = Cards(number, 60 * 10**9)
+    cards = Accelerators(number, 60 * 10**9)
     ((cell,),) = planned(on_card, monkeypatch, agents.UCB(), TESTBED, runs=runs, cards=cards)
     assert len(list(cell.job.plan.tasks(range(runs)))) >= number
 
@@ -185,8 +185,10 @@ def test_every_card_gets_work(on_card, monkeypatch, runs, number):
 def test_blocks_shrink_with_the_free_memory(on_card, monkeypatch):
     agent, frames = agents.SlidingWindow(agents.UCB(), 1000), []
     for free in (2**36, 2**30, 2**26):
-        ((cell,),) = planned(on_card, monkeypatch, agent, TESTBED, runs=10**6, cards=Cards(1, free))
-        frames.append(frame := cell.job.plan.frame)
+        ((cell,),) = planned(
+            on_card, monkeypatch, agent, TESTBED, runs=10**6, cards=Accelerators(1, free)
+        )
+        frames.append(frame := cell.job.plan.kernel_shape)
         assert 2 * (4 * frame.width * cell.run.carry_bytes + 2 * frame.chunk_bytes) < free
     assert frames[0].width > frames[1].width > frames[2].width
 
@@ -197,7 +199,7 @@ def test_free_memory_is_that_of_the_fullest_card(monkeypatch):
         return SimpleNamespace(platform="gpu", memory_stats=lambda: stats)
 
     monkeypatch.setattr(machine, "local_devices", lambda: [card(10), card(30)])
-    assert machine.cards() == Cards(2, 70)
+    assert machine.cards() == Accelerators(2, 70)
 
 
 @pytest.mark.parametrize(
@@ -213,7 +215,7 @@ def test_no_step_branches_or_loops(on_card, monkeypatch, agent):
     """Either would make a GPU wait for the host at each step."""
     ((cell,),) = planned(on_card, monkeypatch, agent, COINS, runs=300)
     with engine_settings():
-        kernel = Kernel(cell.run, cell.job.plan.frame)
+        kernel = Kernel(cell.run, cell.job.plan.kernel_shape)
         program, _ = trace(kernel.advance, *kernel.arguments())
     (steps,) = (op for op in program.walk() if op.name == "scan")
     assert not {op.name for op in steps.walk()} & {"cond", "while"}

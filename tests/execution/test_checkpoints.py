@@ -10,7 +10,7 @@ import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.execution import calls, task, workers
 from jaxbandit.execution.checkpoints import Store
-from jaxbandit.execution.progress_bar import Meter
+from jaxbandit.execution.progress_bar import Progress
 from tests.helpers import TESTBED, Always, python_command
 
 SIZES = {"runs": 3000, "steps": 1000}
@@ -141,7 +141,7 @@ def test_ctrl_c_keeps_what_the_running_tasks_have_done(tmp_path, monkeypatch):
         if meter.done:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(Meter, "show", interrupt)
+    monkeypatch.setattr(Progress, "show", interrupt)
     with pytest.raises(KeyboardInterrupt):
         jb.simulate(Always(), envs.Bernoulli([0.4, 0.5]), runs=1, steps=10**9, store=tmp_path)
     assert [path.suffix for path in tmp_path.iterdir()] == [".paused"]

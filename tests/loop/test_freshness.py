@@ -13,7 +13,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.sample import draw_sample
 from tests.helpers import Always, compiles
 
@@ -105,7 +105,7 @@ HIDDEN = {"generator": np.random.default_rng(0).random}
 )
 @pytest.mark.usefixtures("thawed")
 def test_a_draw_from_outside_jax_is_refused(draw):
-    draw_sample(Drawing([0, 1], lambda: 0), 1, Moment())
+    draw_sample(Drawing([0, 1], lambda: 0), 1, CodeVersion())
     with pytest.raises(TypeError, match=r"Draw with jax\.random"):
         jb.simulate(Always(), Drawing([0, 1], draw), runs=1, steps=1)
 

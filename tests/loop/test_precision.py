@@ -3,7 +3,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from jaxbandit.loop.freshness import Moment
+from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.precision import precision_for, scale_of
 from tests.helpers import TESTBED, Always, assert_agrees
 
@@ -40,12 +40,12 @@ ROWS = np.random.default_rng(0).integers(100, size=(5000, 2)) / 100
     ids=repr,
 )
 def test_which_problems_are_widened(env, steps, wide):
-    assert scale_of(env, steps, Moment()).wide == wide
+    assert scale_of(env, steps, CodeVersion()).wide == wide
 
 
 @pytest.mark.parametrize(("env", "steps"), [(TESTBED, 10**7), (envs.Bernoulli([0.8, 0.9]), 10**6)])
 def test_long_runs_widen_only_the_agents_with_running_means(env, steps):
-    scale = scale_of(env, steps, Moment())
+    scale = scale_of(env, steps, CodeVersion())
     for agent, wide in [
         (agents.UCB(), True),
         (agents.Batched(agents.UCB(), 5), True),

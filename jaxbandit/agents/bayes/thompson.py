@@ -1,7 +1,7 @@
 """Thompson sampling (Thompson, 1933) with conjugate priors."""
 
 import abc
-from typing import ClassVar, final
+from typing import final
 
 import equinox as eqx
 import jax
@@ -69,7 +69,7 @@ class BetaThompson(ThompsonAgent[LogitBeta]):
     beta: float | Numbers = 1.0
 
     instead = "GaussianThompson"
-    float32_steps: ClassVar[int] = 2**24  # it only counts
+    float32_steps = 2**24  # it only counts
 
     def __check_init__(self) -> None:
         self.require(alpha=POSITIVE, beta=POSITIVE)

@@ -152,7 +152,7 @@ class LinearThompson(_Regressing):
     def penalty(self) -> Any:
         return (self.reward_sd / self.prior_sd) ** 2
 
-    def posterior(self, state: Ridge, context: Array) -> Normal:
+    def posterior(self, state: Ridge, context: Array) -> Normal:  # type: ignore[override]
         """Of each arm's mean in this context."""
         require_independent(self, state.theta)
         sd = jnp.maximum(self.reward_sd * state.widths(context), 1e-15)  # x may be 0

@@ -1,4 +1,4 @@
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -47,7 +47,7 @@ class LogisticThompson(ContextualAgent[Weights]):
 
     accepts = BINARY
     instead = "LinearThompson"
-    float32_steps: ClassVar[int] = 2**15
+    float32_steps = 2**15
 
     def __check_init__(self) -> None:
         self.require(prior_sd=POSITIVE)
@@ -56,7 +56,7 @@ class LogisticThompson(ContextualAgent[Weights]):
         shape = models_for(self, arms, context)
         return Weights(jnp.zeros(shape), jnp.full(shape, self.prior_sd**-2, float))
 
-    def posterior(self, state: Weights, context: Array) -> Normal:
+    def posterior(self, state: Weights, context: Array) -> Normal:  # type: ignore[override]
         """Of each arm's x·θ."""
         require_independent(self, state.theta)
         variance = jnp.maximum(predicted(1 / state.precision, context**2), 1e-30)  # x may be 0

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import math
-from typing import Any, ClassVar, final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -30,7 +30,7 @@ class _Identifying(AssumesNoise, AveragingAgent[State]):
 
     identifies = True
     instead = "leaving family out, or family='gaussian'"
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def __check_init__(self) -> None:
         self.require(family=FAMILY_NAMES, sd=POSITIVE)
@@ -157,7 +157,7 @@ class TopTwo(_Identifying[ActionValues]):
 class _Judging(StopRule):
     """Stop when an agent that only watches would."""
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     @property
     @abc.abstractmethod

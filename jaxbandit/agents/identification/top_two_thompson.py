@@ -1,4 +1,4 @@
-from typing import Any, ClassVar, final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ class TopTwoThompson(ThroughModel):
     beta: float = 0.5
 
     identifies = True
-    float32_steps: ClassVar[float] = float("inf")  # the model speaks for itself
+    float32_steps = float("inf")  # the model speaks for itself
 
     def __check_init__(self) -> None:
         self.require(beta=OPEN_FRACTION)

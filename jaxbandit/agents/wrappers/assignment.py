@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import jax
 import jax.numpy as jnp
@@ -29,7 +29,7 @@ class BurnIn(Wrapper[Opening]):
 
     pulls: int
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def __check_init__(self) -> None:
         self.require(pulls=NON_NEGATIVE)
@@ -60,7 +60,7 @@ class BurnIn(Wrapper[Opening]):
 class _Reassigning(Wrapper):
     """Draws from a function of the inner agent's probabilities. It has no state of its own."""
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def __check_init__(self) -> None:
         if isinstance(self.agent, Agent) and not any(

@@ -1,7 +1,7 @@
 """The generalised likelihood ratio test for a change."""
 
 import math
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -62,7 +62,7 @@ class GLR(AssumesNoise, Detector):
     changes: float | None = None
     corners: int | None = None
 
-    float32_steps: ClassVar[int] = 2**14  # it takes differences of long sums
+    float32_steps = 2**14  # it takes differences of long sums
 
     def __check_init__(self) -> None:
         self.require(delta=OPEN_FRACTION, family=FAMILY_NAMES, sd=POSITIVE, changes=POSITIVE)

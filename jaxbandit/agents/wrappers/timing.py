@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar, NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -35,7 +35,7 @@ class Batched(Wrapper[Batch]):
 
     size: int
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def __check_init__(self) -> None:
         self.require(size=AT_LEAST_ONE)
@@ -137,7 +137,7 @@ class Delayed(Wrapper[Pending]):
 
     steps: int | Delay
 
-    float32_steps: ClassVar[float] = math.inf
+    float32_steps = math.inf
 
     def __check_init__(self) -> None:
         self.require(steps=NON_NEGATIVE)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxbandit.loop.kernel import LoopState, Stage
 from jaxbandit.loop.plan import LONGEST_CHUNK
-from jaxbandit.loop.tally import Tally, add_sums
+from jaxbandit.loop.run_results import RunResults, add_sums
 from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize.lanes import VARIES, Kind
 
@@ -31,7 +31,7 @@ def stage_end(t: int, horizon: int, on_cpu: bool) -> int:
     return min(t + steps + (0 if on_cpu else -steps % LONGEST_CHUNK), horizon)
 
 
-class Pool(NamedTuple):
+class StoppedRuns(NamedTuple):
     """What the runs that have left gave. Its arrays are changed in place."""
 
     totals: np.ndarray  # (runs, totals)
@@ -39,7 +39,7 @@ class Pool(NamedTuple):
     sums: np.ndarray  # (2, 3, curves): what they add to the next record, and to each later one
 
     @classmethod
-    def empty(cls, run: TracedRun, runs: int, records: int) -> "Pool":
+    def empty(cls, run: TracedRun, runs: int, records: int) -> "StoppedRuns":
         snapshots = np.zeros((runs, records, run.snapshots.size))
         return cls(np.zeros((runs, run.totals.size)), snapshots, np.zeros((2, 3, run.curves.size)))
 
@@ -56,12 +56,12 @@ class Pool(NamedTuple):
         """Take in a finished stage, and pack the runs that go on. It also returns their number."""
         lanes, gone = np.arange(loop.runs.shape[1]), len(self.totals) - stage.runs
         slot, sums = int(np.searchsorted(record_at, stage.end, "right")), loop.sums.copy()
-        rows, totals, remains, snapshots = (
+        rows, totals, after_stop, snapshots = (
             by_place(x, lanes, stage.runs)
             for x in (
                 loop.runs - first_run,
                 loop.totals,
-                loop.remains,
+                loop.after_stop,
                 loop.snapshots[:, stage.slot : slot],
             )
         )
@@ -73,10 +73,10 @@ class Pool(NamedTuple):
             add_sums(sums[stage.slot + 1 : slot], self.sums[1], gone)
             self.sums[0] = self.sums[1]
 
-        leaves = (run.totals.unpack(totals)["stopped"] > 0) | (stage.end == run.setting.steps)
+        leaves = (run.totals.unpack(totals)["stopped"] > 0) | (stage.end == run.options.steps)
         if leaves.any():
-            remains = remains[leaves].reshape(leaves.sum(), 2, -1)
-            curves, kept = np.split(remains, [run.curves.size], -1)
+            after_stop = after_stop[leaves].reshape(leaves.sum(), 2, -1)
+            curves, kept = np.split(after_stop, [run.curves.size], -1)
             self.snapshots[rows[leaves], slot : slot + 1] = kept[:, :1]
             self.snapshots[rows[leaves], slot + 1 :] = kept[:, 1:]
             deviations = curves - curves[0]
@@ -90,8 +90,8 @@ class Pool(NamedTuple):
             sums[slot], sums[slot + 1 : len(record_at)] = self.sums
         return int((~leaves).sum()), loop._replace(sums=sums)
 
-    def tally(self, sums: np.ndarray) -> Tally:
-        return Tally(sums, self.totals, self.snapshots)
+    def results(self, sums: np.ndarray) -> RunResults:
+        return RunResults(sums, self.totals, self.snapshots)
 
 
 def _packed(loop: LoopState, kinds: list[Kind], staying: np.ndarray) -> LoopState:

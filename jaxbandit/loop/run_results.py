@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 
-class Layout(dict[str, jax.ShapeDtypeStruct]):
+class PackedLayout(dict[str, jax.ShapeDtypeStruct]):
     """Named arrays, in the order in which they are packed side by side."""
 
     @property
@@ -29,7 +29,7 @@ class Layout(dict[str, jax.ShapeDtypeStruct]):
         return arrays
 
 
-class Tally(NamedTuple):
+class RunResults(NamedTuple):
     sums: np.ndarray  # (records, 3, curves): a shift, and the sums of x - shift and of its square
     totals: np.ndarray  # (runs, totals)
     snapshots: np.ndarray  # (runs, records, snapshots)
@@ -66,48 +66,54 @@ def add_sums(sums: np.ndarray, other: np.ndarray, runs: int) -> None:
     sums[...] = joined_sums(sums, other, runs)
 
 
-class Merger:
-    """Adds up the tallies of consecutive runs. Any that it gives can be the first of another."""
+class ResultMerger:
+    """Adds up the results of consecutive runs. Any that it gives can be the first of another."""
 
     def __init__(self, runs: int) -> None:
         self.wanted, self.runs = runs, 0
-        self._all: Tally
+        self._all: RunResults
 
-    def add(self, tally: Tally) -> None:
-        if tally.runs == self.wanted:
-            self._all, self.runs = tally, tally.runs
+    def add(self, results: RunResults) -> None:
+        if results.runs == self.wanted:
+            self._all, self.runs = results, results.runs
             return
         if not self.runs:
-            room = (np.empty((self.wanted, *x.shape[1:])) for x in tally[1:])
-            self._all = Tally(tally.sums.copy(), *room)
+            capacity = (np.empty((self.wanted, *x.shape[1:])) for x in results[1:])
+            self._all = RunResults(results.sums.copy(), *capacity)
         else:
-            add_sums(self._all.sums, tally.sums, tally.runs)
-        part = slice(self.runs, self.runs + tally.runs)
-        self._all.totals[part], self._all.snapshots[part] = tally.totals, tally.snapshots
-        self.runs += tally.runs
+            add_sums(self._all.sums, results.sums, results.runs)
+        part = slice(self.runs, self.runs + results.runs)
+        self._all.totals[part], self._all.snapshots[part] = results.totals, results.snapshots
+        self.runs += results.runs
 
     @property
-    def tally(self) -> Tally:
+    def results(self) -> RunResults:
         """Of the runs so far, until more are added."""
-        return Tally(
+        return RunResults(
             self._all.sums, self._all.totals[: self.runs], self._all.snapshots[: self.runs]
         )
 
 
-class Finished(NamedTuple):
+class CellResults(NamedTuple):
     """All runs of a cell."""
 
-    tally: Tally  # without the snapshots that were kept only for their quantiles
+    results: RunResults  # without the snapshots that were kept only for their quantiles
     quantiles: np.ndarray  # (levels, records, those snapshots)
 
     @classmethod
-    def of(cls, tally: Tally, spread: np.ndarray, levels: np.ndarray) -> "Finished":
-        """`spread` marks the snapshots that are kept for their quantiles."""
-        quantiles = np.empty((len(levels), len(tally.sums), spread.sum()))
-        for i, column in enumerate(np.flatnonzero(spread)):
-            by_step = np.ascontiguousarray(tally.snapshots[..., column].T)
+    def of(
+        cls, results: RunResults, quantile_columns: np.ndarray, levels: np.ndarray
+    ) -> "CellResults":
+        """`quantile_columns` marks the snapshots that are kept for their quantiles."""
+        quantiles = np.empty((len(levels), len(results.sums), quantile_columns.sum()))
+        for i, column in enumerate(np.flatnonzero(quantile_columns)):
+            by_step = np.ascontiguousarray(results.snapshots[..., column].T)
             quantiles[..., i] = np.quantile(
                 by_step, levels, axis=1, overwrite_input=by_step.base is None
             )
-        kept = tally.snapshots[..., ~spread] if spread.any() else tally.snapshots
-        return cls(tally._replace(snapshots=kept), quantiles)
+        kept = (
+            results.snapshots[..., ~quantile_columns]
+            if quantile_columns.any()
+            else results.snapshots
+        )
+        return cls(results._replace(snapshots=kept), quantiles)
