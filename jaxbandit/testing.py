@@ -115,7 +115,7 @@ def _check_fields(subject: Spec) -> None:
 
 
 def _pooled(result: xr.Dataset, name: str) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over steps, and its error, of a metric whose steps are uncorrelated."""
+    """Return the mean over steps, and its error, of a metric whose steps are uncorrelated."""
     mean, error = result[name].isel(agent=0), result[f"{name}_se"].isel(agent=0)
     return mean.mean("step").values, np.sqrt((error**2).mean("step").values / result.step.size)
 
@@ -145,7 +145,7 @@ _OF_PROBABILITIES = {
 
 
 def _comparable(state: Any) -> list[Any]:
-    """A matrix has many square roots, so a linear model is compared by the matrix itself."""
+    """Return a state's arrays. A linear model gives its matrix, which has many square roots."""
     parts = jax.tree.leaves(state, lambda part: isinstance(part, Ridge))
     return jax.tree.leaves(
         [x._replace(root=x.root @ x.root.mT) if isinstance(x, Ridge) else x for x in parts]
@@ -293,7 +293,7 @@ def _residual(state: Any, step: Step) -> Array:
 
 
 def _leaning(state: Any, step: Step) -> Array:
-    """Shows errors that cancel over runs, such as means drawn for each run but in a wrong order."""
+    """Measure errors that cancel over runs, such as means drawn for each run in a wrong order."""
     return jnp.sum(_residual(state, step) * jnp.sign(step.means - step.means.mean()))
 
 

@@ -22,7 +22,7 @@ class _ImportanceWeighted(PolicyAgent[State]):
         return UNIT
 
     def chance(self, state: Any, pull: Pull, t: Any = None) -> Array:
-        """The chance with which the arm was really drawn; its own if nobody says."""
+        """Return the chance with which the arm was really drawn, or else the agent's own."""
         return (
             self.probabilities(state, t)[pull.arm] if pull.probability is None else pull.probability
         )

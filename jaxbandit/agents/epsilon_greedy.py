@@ -1,5 +1,5 @@
 import dataclasses
-from typing import final
+from typing import Any, final
 
 import jax.numpy as jnp
 from jax import Array

@@ -62,7 +62,7 @@ def labelled_envs(given: Any) -> dict[str, Environment]:
 
 
 def _labelled(what: str, given: Any, kind: type) -> dict[str, Any]:
-    """One object, a list or a dict, as a dict from label to object."""
+    """Return one object, a list or a dict, as a dict from label to object."""
     if isinstance(given, Mapping):
         items = [(str(name), item) for name, item in given.items()]
     else:
@@ -90,12 +90,12 @@ def check_seed(seed: Any) -> int:
 
 
 def derived_seed(seed: int, purpose: int) -> int:
-    """A seed whose runs are independent of those of `seed`."""
+    """Return a seed whose runs are independent of those of `seed`."""
     return int(np.random.SeedSequence(seed, spawn_key=[purpose]).generate_state(1, np.uint64)[0])
 
 
 def recorded_steps(record_at: Any, steps: int) -> np.ndarray:
-    """The steps to record, in order, ending with the last."""
+    """Return the steps to record, in order, ending with the last."""
     if record_at is None:
         record_at = steps if steps <= _ALL_STEPS_UP_TO else _DEFAULT_RECORDS
     if isinstance(record_at, str):

@@ -20,7 +20,7 @@ def _alternatives(name: str, value: Any) -> list[Any]:
 
 
 def grid(cls: Callable[..., T], /, **fields: Any) -> list[T]:
-    """Every combination of the fields' values, the last field changing fastest.
+    """Return every combination of the fields' values, the last field changing fastest.
 
     Each value lists alternatives, so one set of means is written `means=[[0.3, 0.7]]`.
 

@@ -75,7 +75,7 @@ class _Trial:
         ]
 
     def designs_for(self, steps: int) -> dict[str, Agent]:
-        """One that is made for the problem is made for the real one, and kept under the null."""
+        """Make each design for the real problem. The same designs then run under the null."""
         real, designs = self.worlds[-1][0], {}
         for env, _ in self.worlds:
             require_runnable(env, steps)
@@ -99,7 +99,7 @@ class _Trial:
         self,
         found: xr.Dataset,
     ) -> np.ndarray:
-        """As (runs, recorded steps)."""
+        """Return the test statistic of each run at each recorded step."""
         return statistic(found.contrast.values, found.contrast_se.values, self.control)
 
     def rates(
@@ -118,7 +118,7 @@ class _Trial:
 
 
 def _position(env: Environment, control: Any) -> int:
-    """Text is an arm's name, and a number its position."""
+    """Find the control arm, which text gives by name and a number by position."""
     if isinstance(control, str):
         texts = list(map(str, env.arm_names or range(env.arms)))
         if control not in texts:
@@ -165,7 +165,8 @@ def operating_characteristics(
     null: Environment | None = None,
     **options: Any,
 ) -> pd.DataFrame:
-    """Each design's power, errors, biases and cost: rows (agent, measure), columns value and se.
+    """Return each design's power, errors, biases and cost: rows (agent, measure), columns value
+    and se.
 
     The test rejects when some arm's two-sided z against the `control` arm, from `estimator`,
     passes a critical value calibrated on separate runs of the same design under `null`. By
@@ -210,7 +211,7 @@ def operating_characteristics(
 
 
 def _ignores_horizon(part: Any, arms: int, horizons: Sequence[int]) -> bool:
-    """Whether a shorter run is the start of a longer one. Only `init` is told the horizon."""
+    """Say whether a shorter run is the start of a longer one. Only `init` is told the horizon."""
     with engine_settings():
         longest = part.init(arms, horizons[-1])
         return all(eqx.tree_equal(part.init(arms, horizon), longest) for horizon in horizons[:-1])
@@ -274,7 +275,8 @@ def power_curve(
 
 
 def smallest_horizon(curve: pd.DataFrame, power: float = 0.8) -> pd.DataFrame:
-    """Each design's first row of a `power_curve` that reaches the power; NaN where none does."""
+    """Return each design's first row of a `power_curve` that reaches the power; NaN where none
+    does."""
     require("power", power, OPEN_FRACTION)
     rows = curve.reset_index()
     reached = rows[rows.power >= power].sort_values("horizon").drop_duplicates("agent")

@@ -26,7 +26,7 @@ from jaxbandit.results import labels
 
 
 def _arm_axes(interaction: Interaction) -> dict[str, list[int]]:
-    """Which axes of the state run over the arms: those that grow with them."""
+    """Find the axes of the state that run over the arms: those that grow with them."""
     arms = interaction.env.arms
 
     def first(interaction: Interaction, count: int) -> Any:
@@ -64,7 +64,7 @@ def replay(
     dtype: Any = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
-    """That one run of a study with the same steps and seed, step by step.
+    """Return one run of the study with the same steps and seed, step by step.
 
     The Dataset holds `arm`, `reward`, cumulative `regret`, the true `means`, the agent's
     `probabilities` if it has them, and its state after each step, as `state_value` and so on.

@@ -166,7 +166,7 @@ def _pairings(
     recording: Recording,
     stop: StopRule | None,
 ) -> list[tuple[str, Participants]]:
-    """Each agent in each environment, checked."""
+    """Return each agent in each environment, checked."""
     ready = {name: tabulated(env, steps) for name, env in envs.items()}
     for env in ready.values():
         require_runnable(env, steps)

@@ -41,7 +41,10 @@ def tracing_cell(
 
 
 def steps_of(cell: Cell, run: int, progress: bool | None) -> dict[str, np.ndarray]:
-    """One run's snapshots, up to its stop. Its block starts where the cipher's group does."""
+    """Return one run's snapshots, up to its stop.
+
+    Its block starts where the cipher's group does.
+    """
     cell = dataclasses.replace(cell, job=cell.job._replace(first_checked_run=run))
     with running([cell], range(run - run % WORDS, run + 1), progress) as finished:
         ((_, (results, _)),) = finished
@@ -60,7 +63,7 @@ def traced_runs(trace: Any, runs: int) -> list[int]:
 def trace_variables(
     preparer: Preparer, cells: Sequence[Cell], agents: int, runs: list[int], progress: bool | None
 ) -> dict[str, Any]:
-    """The variables that `simulate(trace=runs)` adds. They are NaN after a stop."""
+    """Return the variables that `simulate(trace=runs)` adds. They are NaN after a stop."""
     if not runs:
         return {}
     steps, arms = cells[0].job.options.steps, max(cell.job.parts.env.arms for cell in cells)

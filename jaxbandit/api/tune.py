@@ -48,7 +48,7 @@ def _of_runs(result: xr.Dataset, variable: str) -> np.ndarray:
 
 
 def _survivors(losses: np.ndarray, most: int) -> np.ndarray:
-    """The best rows, at most so many, without those clearly behind the leader."""
+    """Return the best rows, at most so many, without those clearly behind the leader."""
     order = np.argsort(losses.mean(1), kind="stable")[:most]
     behind, error = mean_and_error(losses[order] - losses[order[0]])
     return order[~(behind > _CLEAR * error)] if losses.shape[1] >= 16 else order

@@ -54,7 +54,8 @@ def _members(hint: Any) -> set[Any]:
 
 
 def allowed_types(annotation: Any, owner: type) -> frozenset[Any]:
-    """The members of a union without their parameters, from a real or a postponed annotation.
+    """Return the members of a union without their parameters, from a real or a postponed
+    annotation.
 
     >>> allowed_types("Optional[Annotated[float, 'a rate']]", object) == {float, type(None)}
     True

@@ -76,7 +76,8 @@ class Labelled(np.ndarray):
 
 
 def number_array(name: str, value: Any, dtype: Any = None) -> Any:
-    """A read-only NumPy copy of `value`, so that later edits by the caller do not reach it."""
+    """Return a read-only NumPy copy of `value`, so that later edits by the caller do not reach
+    it."""
     if is_traced(value):
         return jax.numpy.asarray(value, dtype)
     try:

@@ -19,7 +19,7 @@ class ContextualAgent(Agent[State]):
 
     @abc.abstractmethod
     def init(self, arms: int, horizon: int, context: Any) -> State:  # type: ignore[override]
-        """The state before the first step. The context is there for its shapes."""
+        """Return the state before the first step. The context is there for its shapes."""
 
     @abc.abstractmethod
     def select(self, key: Array, state: State, t: Scalar, context: Any) -> Scalar:  # type: ignore[override]
@@ -52,12 +52,12 @@ def _is_contextual(part: Any) -> bool:
 
 
 def reads_context(agent: Any) -> bool:
-    """Whether this is a contextual agent, or a wrapper around one."""
+    """Say whether this is a contextual agent, or a wrapper around one."""
     return any(map(_is_contextual, jax.tree.leaves(agent, _is_contextual)))
 
 
 def in_context(agent: Agent, context: Any) -> Agent:
-    """The agent as an ordinary one that decides in this context, however it is wrapped."""
+    """Return the agent as an ordinary one that decides in this context, however it is wrapped."""
 
     def bound(part: Any) -> Any:
         return _InContext(part, context) if isinstance(part, ContextualAgent) else part
@@ -66,6 +66,6 @@ def in_context(agent: Agent, context: Any) -> Agent:
 
 
 def context_of(agent: Agent) -> Any:
-    """The context that `in_context` gave it, or None."""
+    """Return the context that `in_context` gave it, or None."""
     parts = jax.tree.leaves(agent, _is_contextual)
     return next((part.context for part in parts if isinstance(part, _InContext)), None)

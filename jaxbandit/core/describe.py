@@ -32,7 +32,7 @@ def _arguments(value: Any) -> dict[str, Any] | None:
 
 
 def label(value: Any) -> str:
-    """The constructor call that makes `value`, with its non-default fields."""
+    """Return the constructor call that makes `value`, with its non-default fields."""
     if isinstance(value, float):
         rounded = f"{value:.15g}"  # 0.30000000000000004 reads 0.3
         return rounded if abs(value) < 1e15 else repr(value)
@@ -56,7 +56,7 @@ def label(value: Any) -> str:
 
 
 def parameters(value: Any, path: str) -> dict[str, float | str]:
-    """Every hyperparameter by its path, such as `env_means_sd`, as a number or as text."""
+    """Return every hyperparameter by its path, such as `env_means_sd`, as a number or as text."""
     if value is None:
         return {path: math.nan}
     if isinstance(value, bool | int | float):
@@ -70,7 +70,7 @@ def parameters(value: Any, path: str) -> dict[str, float | str]:
 
 
 def configuration(value: Any) -> Any:
-    """`value` as JSON data. Arrays of over 10,000 numbers appear as a shape and a digest."""
+    """Turn `value` into JSON data. An array of over 10,000 numbers gives its shape and digest."""
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if value is None or isinstance(value, bool | int | float | str):

@@ -34,7 +34,8 @@ def _poisson_apart(p: Array, offset: Array) -> Array:
 
 
 def _halley(excess: Array, slope: Array, curvature: Array) -> Array:
-    """The move towards a root, given the function and its first two derivatives in any one unit."""
+    """Return the move towards a root, given the function and its first two derivatives in any one
+    unit."""
     denominator = jnp.maximum(slope**2 - excess * curvature / 2, slope**2 / 2)
     return excess * slope / jnp.maximum(denominator, 1e-37)
 
@@ -57,13 +58,13 @@ def _poisson_bound(p: Array, budget: Array) -> Array:
 
 
 def _far(p: Array, budget: Array) -> tuple[Array, Array]:
-    """1 - q for the Bernoulli bound q, and its exponent: exact as q nears 1, and else too small."""
+    """Return 1 - q for the Bernoulli bound q, and its exponent. They are exact as q nears 1."""
     exponent = (p * jnp.log(jnp.maximum(p, _TINY)) - budget) / jnp.maximum(1 - p, _TINY)
     return (1 - p) * jnp.exp(exponent), exponent
 
 
 def _nearness_to_one(p: Array, budget: Array) -> Array:
-    """A number above 1 that orders the Bernoulli bounds which round to 1."""
+    """Return a number above 1 that orders the Bernoulli bounds which round to 1."""
     gap, exponent = _far(p, budget)
     # A float's bits rise with it. Where the gap underflows, its exponent is all that matters.
     bits = lax.bitcast_convert_type(gap, np.dtype(f"int{8 * gap.dtype.itemsize}"))
@@ -86,7 +87,7 @@ def _bernoulli_bound(p: Array, budget: Array) -> Array:
 
 
 def _exponential_bound(p: Array, budget: Array) -> Array:
-    """p eˣ, where e⁻ˣ - 1 + x is the budget."""
+    """Return p eˣ, where e⁻ˣ - 1 + x is the budget."""
     budget = jnp.minimum(budget, _MOST_BUDGET)
     x = jnp.minimum(budget + 1, budget + jnp.sqrt(2 * budget))
     for _ in _rounds(x, 3):
@@ -135,13 +136,13 @@ FAMILY_NAMES = one_of(*FAMILIES)
 
 
 def divergence(family: str, p: Array, q: Array, sd: Any = 1.0) -> Array:
-    """kl(p, q). Only the Gaussian family reads `sd`."""
+    """Return kl(p, q) between two means of a family. Only the Gaussian family reads `sd`."""
     found = FAMILIES[family].divergence(p, q)
     return found / sd**2 if family == "gaussian" else found
 
 
 def kl_upper_bound(family: str, mean: Any, budget: Any, sd: Any = 1.0) -> Array:
-    """The largest q with kl(mean, q) <= budget, by Halley's method from above.
+    """Return the largest q with kl(mean, q) <= budget, by Halley's method from above.
 
     >>> round(float(kl_upper_bound("bernoulli", 0.1, 0.2)), 5)
     0.37839

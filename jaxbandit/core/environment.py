@@ -20,7 +20,7 @@ class RewardModel(NamedTuple):
 
 
 class _Defaults:
-    """Not fields, so that a subclass may make each a class attribute, a property or a field."""
+    """These are not fields, so a subclass may make each a class attribute, property or field."""
 
     support: Any = REAL
     arm_names: Any = None
@@ -49,23 +49,23 @@ class Environment(Process, _Defaults):
     """
 
     def init(self, key: Array) -> Any:
-        """The state of one run before its first step."""
+        """Return the state of one run before its first step."""
         return ()
 
     @abc.abstractmethod
     def reward(self, key: Array, state: Any, arm: Scalar, t: Scalar) -> Array:
-        """One reward for pulling `arm` at step t."""
+        """Return one reward for pulling `arm` at step t."""
 
     def context(self, state: Any, t: Scalar) -> Any:
-        """What a contextual agent sees before step t. Draw it in `init` and `advance`."""
+        """Return what a contextual agent sees before step t. Draw it in `init` and `advance`."""
         return None
 
     def update(self, state: Any, pull: Pull) -> Any:
-        """The state after a pull, and before `advance`: for arms that change when pulled."""
+        """Return the state after a pull, and before `advance`: for arms that change when pulled."""
         return state
 
     def advance(self, key: Array, state: Any, t: Scalar) -> Any:
-        """The state after step t."""
+        """Return the state after step t."""
         return state
 
     def reward_model(self, steps: int) -> RewardModel:
@@ -80,21 +80,22 @@ class Environment(Process, _Defaults):
         return None
 
     def facts(self) -> dict[str, float]:
-        """Numbers beside the fields that become coordinates of a result, such as the gap."""
+        """Return numbers beside the fields that become coordinates of a result, such as the gap."""
         return {}
 
     def characteristic_time(self) -> float | None:
-        """T*, the difficulty of naming the best arm, where it is known."""
+        """Return T*, the difficulty of naming the best arm, where it is known."""
         return None
 
     def listed_rewards(self, steps: int) -> np.ndarray | None:
-        """Every reward that it can pay in that many steps, if it pays from a list."""
+        """Return every reward that it can pay in that many steps, if it pays from a list."""
         return None
 
     def overall_means(self, steps: int) -> np.ndarray | None:
-        """What a recommendation is judged by, if not by the means of a run's last step."""
+        """Return the means that judge a recommendation, if not those of a run's last step."""
         return None
 
     def with_equal_arms(self, like: int) -> "Environment | None":
-        """The null of an experiment, in which every arm pays like this one, if that is evident."""
+        """Return the null of an experiment, in which every arm pays like this one, if that is
+        evident."""
         return None

@@ -80,7 +80,7 @@ def _convert(name: str, allowed: frozenset[Any], value: Any) -> Any:
 
 
 def field_for(name: str, allowed: frozenset[Any], default: Any = dataclasses.MISSING) -> Any:
-    """An Equinox field that converts its value, and is static unless it can hold floats."""
+    """Return an Equinox field that converts its value, and is static unless it can hold floats."""
 
     converter = functools.partial(_convert, name, allowed)
     return eqx.field(default=default, converter=converter, static=allowed <= _STATIC)

@@ -17,7 +17,8 @@ _MOST_ROUNDS = 100
 
 
 def _to_between(family: str, best: Array, means: Array, share: Array) -> tuple[Array, Array]:
-    """The divergences from the best mean, and from each arm's, to that arm's `share` of the way."""
+    """Return the divergences from the best mean, and from each arm's, to that arm's `share` of
+    the way."""
     apart, gap = FAMILIES[family].apart, best - means
     return apart(jnp.broadcast_to(best, gap.shape), -share * gap), apart(means, (1 - share) * gap)
 
@@ -25,7 +26,7 @@ def _to_between(family: str, best: Array, means: Array, share: Array) -> tuple[A
 def likelihood_ratios(
     family: str, means: Any, counts: Any, sd: Any = 1.0, leader: Any = None
 ) -> Array:
-    """Z(a): the generalised log-likelihood ratio that the `leader` is better than each arm a.
+    """Return Z(a), the log-likelihood ratio that the `leader` is better than each arm a.
 
     The leader is by default the first arm with the best mean. Its own Z is inf.
 
@@ -41,7 +42,7 @@ def likelihood_ratios(
 
 
 def threshold_at(kind: str, family: str, delta: Any, arms: int, pulls: Any) -> Array:
-    """β(t, δ), which the least Z(a) must pass."""
+    """Return β(t, δ), which the least Z(a) must pass."""
     t = jnp.maximum(jnp.asarray(pulls, float), 1)
     if kind == "heuristic":
         return jnp.log((jnp.log(t) + 1) / delta)
@@ -53,7 +54,7 @@ def threshold_at(kind: str, family: str, delta: Any, arms: int, pulls: Any) -> A
 
 
 def optimal_weights(family: str, means: Any) -> Array:
-    """w*: the shares of pulls under which the least Z(a) grows fastest.
+    """Return w*, the shares of pulls under which the least Z(a) grows fastest.
 
     Arms that tie for the best share all pulls evenly.
 
@@ -109,5 +110,5 @@ def optimal_weights(family: str, means: Any) -> Array:
 
 @jax.jit(static_argnums=0)
 def characteristic_time(family: str, means: Array, sd: Any) -> Array:
-    """T*: no rule that errs at most δ of the time can average under T* kl(δ, 1 - δ) pulls."""
+    """Return T*. No rule that errs at most δ of the time averages under T* kl(δ, 1 - δ) pulls."""
     return 1 / likelihood_ratios(family, means, optimal_weights(family, means), sd).min()

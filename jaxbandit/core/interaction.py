@@ -56,7 +56,7 @@ def _same(key: Array) -> Array:
 
 
 def threefry_key(key: Array) -> Array:
-    """One of JAX's own keys, for code that takes no other, such as `jax.random.poisson`."""
+    """Return one of JAX's own keys, for code that takes no other, such as `jax.random.poisson`."""
     return jax.random.wrap_key_data(jax.random.bits(key, (2,), jnp.uint32), impl="threefry2x32")
 
 
@@ -90,7 +90,8 @@ class Interaction(NamedTuple):
     strict_keys: bool = False  # raise NeedsJaxKeys
 
     def _deciding(self, context: Any) -> tuple[Agent, Any]:
-        """The agent as an ordinary one, and what it sees of the context, in its own precision."""
+        """Return the agent as an ordinary one, and what it sees of the context, in its own
+        precision."""
         if not reads_context(self.agent):
             return self.agent, None
         if context is None:
@@ -121,7 +122,7 @@ class Interaction(NamedTuple):
             return jax.tree.map(strongly_typed, self.agent.with_spare_capacity(state))
 
     def start(self, key: Array) -> tuple[States, Any]:
-        """The first states and a Step's shapes."""
+        """Return the first states, and the shapes of a Step."""
         with jax.enable_x64(self.precision.env):
             env_state = self.env.init(self.env_key(jax.random.fold_in(key, 0)))
             states = States(
@@ -146,7 +147,7 @@ class Interaction(NamedTuple):
         return settled(states, first_step), shapes[-1]
 
     def step(self, key: Array, states: States, t: Array) -> tuple[States, Step, Pull]:
-        """Step t of the run with this key. Its draws depend on nothing else."""
+        """Play step t of the run with this key. Its draws depend on nothing else."""
         env, context = self.env, self.context(states.env, t)
         who, where = type(self.agent).__name__, type(env).__name__
         select_key, reward_key, pull_key, advance_key = jax.random.split(
@@ -190,7 +191,7 @@ class Interaction(NamedTuple):
 
 
 def has_steady_means(env: Environment) -> bool:
-    """Whether each run keeps its means, as far as its code shows."""
+    """Say whether each run keeps its means, as far as its code shows."""
 
     def one_step(state: Any, key: Array, arm: Array, reward: Array, t: Array) -> Any:
         return env.means(state, t), env.advance(

@@ -37,7 +37,7 @@ def require_suited(agent: Agent, env: Environment, steps: int) -> None:
 
 
 def _require_one_order(owner: Any, env: Environment) -> None:
-    """A Series is read by position, so its index must not put the arms in another order."""
+    """Refuse a Series whose index has the arms in another order, since it is read by position."""
 
     def indexes(tree: Any) -> list[tuple[str, ...]]:
         found = (x.labels for x in jax.tree.leaves(tree) if isinstance(x, Labelled))

@@ -27,7 +27,7 @@ class Trajectory(NamedTuple):
 
 
 def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajectory:
-    """One run, for use inside your own `jit`, `vmap` and `grad`. `steps` must be static.
+    """Play one run inside your own `jit`, `vmap` or `grad`. `steps` must be static.
 
     It uses JAX's current precision, and checks nothing while it runs.
 

@@ -52,7 +52,7 @@ _TRACEABLE: dict[tuple[Any, ...], bool] = {}
 
 
 def _traceable(name: str, field: str, numbers: dict[str, Any]) -> bool:
-    """Whether Optax takes a tracer for this number; it branches in Python on some."""
+    """Say whether Optax takes a tracer for this number; it branches in Python on some."""
     if isinstance(numbers[field], bool | str | tuple | None) or "steps" in field:
         return False
     key = (name, field, *numbers)
@@ -122,7 +122,7 @@ class Function(OfStep):
         return Function(self.function, np.pad(table, (0, room - len(table)), "edge"))
 
     def arguments(self) -> dict[str, Any]:
-        """Functions often share a name, so a digest of some values tells them apart."""
+        """Return the name, and a digest of some values, since functions often share a name."""
         values = []
         for t in (1, 2, 3, 10, 30, 100, 300, 1000, 3000, 10**4, 10**5):
             undefined = contextlib.suppress(ArithmeticError, LookupError, ValueError, TypeError)
@@ -186,7 +186,7 @@ Tree = TypeVar("Tree")
 
 
 def tabulated(tree: Tree, horizon: int) -> Tree:
-    """The same specs, with a table for each function of t that needs one."""
+    """Return the same specs, with a table for each function of t that needs one."""
 
     def is_function(part: Any) -> bool:
         return isinstance(part, Function)
@@ -199,7 +199,7 @@ def tabulated(tree: Tree, horizon: int) -> Tree:
 
 
 def at_step(value: Any, t: Any) -> Any:
-    """A parameter's value at step t, whether it is a schedule or a constant."""
+    """Return a parameter's value at step t, whether it is a schedule or a constant."""
     if not isinstance(value, OfStep):
         return value
     if isinstance(value, Function) and value.table is None and not is_traced(t):
@@ -208,7 +208,7 @@ def at_step(value: Any, t: Any) -> Any:
 
 
 def values_of(value: Any, horizon: int) -> np.ndarray:
-    """A parameter at enough steps up to the horizon to check it, along a first axis."""
+    """Return a parameter at enough steps up to the horizon to check it, along a first axis."""
     if not isinstance(value, OfStep):
         return np.asarray(value)[None]
     if isinstance(value := tabulated(value, horizon), Function) and value.table is not None:

@@ -89,11 +89,11 @@ class Spec(_Module, _Defaults):
                 )
 
     def arguments(self) -> dict[str, Any]:
-        """The fields, as they appear in labels and results."""
+        """Return the fields, as they appear in labels and results."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def __hash__(self) -> int:
-        """Arrays are left to equality, so that `jax.jit(agent.update)` takes any agent."""
+        """Hash all but the arrays, so that `jax.jit(agent.update)` takes any agent."""
         leaves, structure = jax.tree.flatten(self)
         return hash((structure, *(leaf for leaf in leaves if isinstance(leaf, float))))
 
@@ -102,7 +102,7 @@ class Spec(_Module, _Defaults):
 
 
 def specs_in(value: Any) -> Iterator[Spec]:
-    """Every spec in a value, the nested ones too."""
+    """Yield every spec in a value, the nested ones too."""
     for node in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Spec)):
         if isinstance(node, Spec):
             yield node

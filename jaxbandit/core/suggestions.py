@@ -7,7 +7,8 @@ _LISTED = 40
 
 
 def suggestion(name: object, valid: Iterable[str]) -> str:
-    """The end of a message about an unknown name: the nearest valid one, then all of them."""
+    """Return the end of a message about an unknown name: the nearest valid one, then all of
+    them."""
     by_lower = {choice.lower(): choice for choice in valid}
     if not by_lower:
         return "It takes none."

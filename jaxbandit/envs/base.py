@@ -21,7 +21,7 @@ from jaxbandit.support import Support
 
 
 class _HasArms:
-    """Not a field, so that a subclass may make it one, a class attribute or a property."""
+    """This is not a field, so a subclass may make it one, a class attribute or a property."""
 
     if TYPE_CHECKING:
         arms: Any
@@ -40,15 +40,15 @@ class Means(Process, _HasArms):
         return ()
 
     def __call__(self, state: Any, t: Scalar) -> Array:
-        """The means at step t; by default the state itself."""
+        """Return the means at step t; by default the state itself."""
         return state
 
     def context(self, state: Any, t: Scalar) -> Any:
-        """What a contextual agent sees before step t."""
+        """Return what a contextual agent sees before step t."""
         return None
 
     def update(self, state: Any, pull: Pull) -> Any:
-        """The state after a pull, and before `advance`."""
+        """Return the state after a pull, and before `advance`."""
         return state
 
     def advance(self, key: Array, state: Any, t: Scalar) -> Any:
@@ -160,7 +160,7 @@ class Family(Driven):
 
     @abc.abstractmethod
     def sample(self, key: Array, mean: Array, arm: Array) -> Array:
-        """One reward from this arm, which has this mean."""
+        """Return one reward from this arm, which has this mean."""
 
     def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
         now = jax.tree.map(
@@ -169,7 +169,8 @@ class Family(Driven):
         return now.sample(key, self.means(state, t)[arm], arm)
 
     def divergence(self, worse: np.ndarray, best: float, arms: np.ndarray) -> np.ndarray | None:
-        """The KL divergence from each of these arms to one with the best mean, where known."""
+        """Return the KL divergence from each of these arms to one with the best mean, where
+        known."""
         return None
 
     @property

@@ -40,7 +40,7 @@ class _FromStart(Means):
         return plain_means(super().arguments())
 
     def update(self, state: Any, pull: Pull) -> Any:
-        """A state is that of `start`, then this process's own."""
+        """Pass the pull to `start`, whose state is the first of the two."""
         return self.start.update(state[0], pull), state[1]
 
     def context(self, state: Any, t: Scalar) -> Any:

@@ -67,7 +67,10 @@ class Classification(Environment):
         return self.advance(key, (jnp.arange(len(self.labels), dtype=jnp.int32), None), 0)
 
     def advance(self, key: Array, state: Any, t: Scalar) -> tuple[Array, Array]:
-        """One step of Fisher and Yates's shuffle. The state is the order and the present row."""
+        """Return one step of Fisher and Yates's shuffle.
+
+        The state is the order and the present row.
+        """
         order, i = state[0], jnp.asarray(t % len(self.labels), jnp.int32)
         j = i + sampling.uniform_index(key, len(self.labels) - i)
         return order.at[j].set(order[i]).at[i].set(order[j]), order[j]

@@ -53,7 +53,7 @@ class _Model(Means):
         return getattr(self.features, "ndim", 2) == 2 and getattr(self.parameters, "ndim", 1) == 1
 
     def _sides(self) -> list[tuple[Any, tuple[int, ...]]]:
-        """The source and the shape of the features, and of the parameters."""
+        """Return the source and the shape of the features, and of the parameters."""
         given = [x for x in (self.features, self.parameters) if x is not None]
         sizes = [x.arms if isinstance(x, Means) else (*x.shape[::-1], 0)[0] for x in given]
         if not (d := self.dimension or next(iter(sizes), 0)):

@@ -137,7 +137,7 @@ class Empirical(Environment):
         outcomes: Sequence[float] | None = None,
         arm_names: Sequence[Any] | None = None,
     ) -> "Empirical":
-        """From an arms × outcomes table. A DataFrame's index and columns give the other two.
+        """Make one from an arms × outcomes table. A DataFrame names its own arms and outcomes.
 
         >>> Empirical.from_counts([[9, 1], [6, 4]], outcomes=[0, 1]).averages
         array([0.1, 0.4])

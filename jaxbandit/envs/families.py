@@ -206,7 +206,8 @@ class TruncatedGaussian(Driven):
         return RewardModel("bernoulli" if in_unit else "gaussian", self.sd)
 
     def _standardised(self, location: Array) -> tuple[Array, Array, Array]:
-        """The bounds in sds, mirrored if need be to lie in the lower tail, where Φ is accurate."""
+        """Return the bounds in sds, mirrored if need be to lie in the lower tail, where Φ is
+        accurate."""
         a, b = (self.low - location) / self.sd, (self.high - location) / self.sd
         mirror = a > -b
         return (

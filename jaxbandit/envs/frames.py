@@ -18,7 +18,7 @@ def as_frame(what: str, data: Any) -> pd.DataFrame:
 
 
 def as_numbers(what: str, frame: pd.DataFrame) -> np.ndarray:
-    """The frame as floats, or an error that gives the place of its first bad cell."""
+    """Return the frame as floats, or an error that gives the place of its first bad cell."""
     columns = [
         column.astype(str) if column.dtype.kind in "mM" else column for _, column in frame.items()
     ]
@@ -55,7 +55,7 @@ def as_names(
 
 
 def aligned(what: str, column: pd.Series, index: pd.Index) -> pd.Series:
-    """Series belong together by their index, as everywhere in pandas."""
+    """Put a Series in the order of this index, as pandas matches rows everywhere."""
     if column.index.equals(index):
         return column
     if not (column.index.is_unique and index.is_unique and column.index.isin(index).all()):

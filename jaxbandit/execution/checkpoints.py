@@ -88,7 +88,7 @@ class Store:
         return f"{len(runs)}.done" in self._files[self._key(cell)]
 
     def load_start(self, cell: Cell, runs: range) -> CellResults | RunResults | None:
-        """All these runs, or else as many of their first whole tasks as another study had."""
+        """Load all these runs, or else as many of their first whole tasks as another study had."""
         names = (re.fullmatch(r"(\d+)\.done", name) for name in self._files[self._key(cell)])
         counts = (int(match[1]) for match in names if match)
         for count in sorted(counts, key=lambda count: (count != len(runs), -count)):
@@ -107,7 +107,7 @@ class Store:
         return None
 
     def save_finished(self, cell: Cell, finished: CellResults, of_whole: list[np.ndarray]) -> None:
-        """`of_whole` has the sums over the whole tasks, if a smaller one came after them."""
+        """Save a cell. `of_whole` has the sums over its whole tasks, if a smaller one followed."""
         runs = finished.results.runs
         if self._write(
             cell, f"{runs}.done", _packed(*finished.results, finished.quantiles, *of_whole)
@@ -116,7 +116,7 @@ class Store:
                 self._remove(cell, f"{part.start}-{len(part)}.results")
 
     def load(self, cell: Cell, runs: range) -> RunResults | Paused | None:
-        """One task."""
+        """Load one task, finished or paused."""
         stem = f"{runs.start}-{len(runs)}"
         if found := _unpacked(self._read(cell, f"{stem}.results"), _shapes(cell, len(runs))):
             return RunResults(*found)
@@ -140,7 +140,7 @@ class Store:
                 self._path(cell, name).unlink()
 
     def _read(self, cell: Cell, name: str) -> bytes:
-        """Nothing, if the file is missing or damaged."""
+        """Return a file's data, or nothing if it is missing or damaged."""
         if name not in self._files[self._key(cell)]:
             return b""
         try:

@@ -30,7 +30,7 @@ def local_devices() -> list[Any]:
 
 
 def cards() -> Accelerators | None:
-    """None if JAX runs on the CPU. The free memory is that of JAX's own pool."""
+    """Describe the accelerators and JAX's free memory on them, or return None on a CPU."""
     devices = local_devices()
     if devices[0].platform == "cpu":
         return None
@@ -40,7 +40,7 @@ def cards() -> Accelerators | None:
 
 
 def unused_card() -> str | None:
-    """The name of an NVIDIA card, if there is one and JAX runs on the CPU."""
+    """Return the name of an NVIDIA card, if there is one and JAX runs on the CPU."""
     if local_devices()[0].platform == "cpu":
         with contextlib.suppress(OSError, subprocess.SubprocessError):
             listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=5).stdout
@@ -57,7 +57,8 @@ def _words(path: Path) -> list[str]:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's groups and of all above them, in cgroup version 1 or 2."""
+    """Yield the folders of this process's groups and of all above them, in cgroup version 1 or
+    2."""
     for line in _words(_MEMBERSHIP):
         with contextlib.suppress(ValueError):
             _, controllers, group = line.split(":", 2)
@@ -67,7 +68,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _limit(text: str | None, unit: float = 1) -> float:
-    """No limit is written as "max", -1 or 0, or not at all."""
+    """Read a limit, where "max", -1, 0 or nothing means that there is none."""
     return int(text) * unit if text and text.isdecimal() and int(text) else math.inf
 
 
@@ -93,7 +94,7 @@ def cores() -> int:
 
 
 def memory() -> float:
-    """In bytes."""
+    """Return the most bytes that this process may use."""
     limits = [psutil.virtual_memory().total]
     for group in _control_groups("memory"):
         limits += map(

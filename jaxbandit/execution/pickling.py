@@ -55,7 +55,7 @@ class _Pickler(cloudpickle.Pickler):
         return name, isinstance(value, jax.Array)
 
     def reducer_override(self, value: Any) -> Any:
-        """Cloudpickle fills a class after making it, but Equinox needs the fields at once."""
+        """Make an Equinox class with its fields at once. Cloudpickle would add them later."""
         if value is dataclasses.MISSING:  # told by identity, which a copy would lose
             return getattr, (dataclasses, "MISSING")
         recipe = super().reducer_override(value)
@@ -79,7 +79,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def dumps(value: Any, large_arrays: LargeArrays) -> tuple[bytes, set[str]]:
-    """The pickle, and the digests of the arrays that it needs."""
+    """Return the pickle, and the digests of the arrays that it needs."""
     with io.BytesIO() as file:
         (pickler := _Pickler(file, large_arrays)).dump(value)
         return file.getvalue(), pickler.needed

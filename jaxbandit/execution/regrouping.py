@@ -19,7 +19,7 @@ _GROWTH = 8  # a stage adds this share, 1/8, to the steps so far
 
 
 def by_place(packed: Any, places: np.ndarray, count: int) -> np.ndarray:
-    """(blocks, ..., lanes) as (runs, ...)."""
+    """Turn an array of (blocks, ..., lanes) into one of (runs, ...)."""
     block, place = np.divmod(np.arange(count), len(places))
     return np.asarray(packed)[block, ..., np.argsort(places)[place]]
 

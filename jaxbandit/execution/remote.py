@@ -113,7 +113,7 @@ _LOCK = threading.Lock()
 
 
 def _arrays_for(request: Request) -> dict[str, np.ndarray]:
-    """Those that this worker has, now that it has taken the request's own."""
+    """Take in the request's arrays, and return those it needs that this worker now has."""
     with _LOCK:
         _ARRAYS.update(request.arrays)
         found = {name: _ARRAYS.pop(name) for name in request.digests if name in _ARRAYS}
@@ -124,7 +124,7 @@ def _arrays_for(request: Request) -> dict[str, np.ndarray]:
 
 
 def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> Cell:
-    """Unpickled functions are new objects each time, so programs are recognised by fingerprint."""
+    """Rebuild a cell. Unpickled functions are new objects, so its fingerprint finds its trace."""
     job: Job
     job, fingerprint = pickling.loads(payload, arrays)
     numbers, static = job.parts.split(job.options.precision, converted)
@@ -139,7 +139,7 @@ def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> C
 
 
 def serve(request: Request) -> list[RunResults | Paused | None] | MissingArrays:
-    """What an executor's worker runs."""
+    """Do a request's tasks on an executor's worker."""
     if request.client == _PROCESS and os.getpid() != _PROCESS[1]:
         raise RuntimeError(_FORKS)
     arrays = _arrays_for(request)

@@ -23,7 +23,7 @@ _LAST_WAIT = 20.0  # seconds for running tasks to hand over their progress after
 
 
 def _batches(tasks: Iterator[list[Task]], steps: int) -> Iterator[list[Task]]:
-    """Tasks that share a block are a batch already. Others are gathered up to so many steps."""
+    """Gather tasks into batches of so many steps. Tasks that share a block stay one batch."""
     batch: list[Task] = []
     size = 0
     for shared in tasks:
@@ -103,7 +103,7 @@ def _in_order(
     workers: Workers,
     store: Store | None,
 ) -> Iterator[tuple[Cell, RunResults | CellResults]]:
-    """Every task's results, each cell's by run. Only a few wait in memory at a time."""
+    """Yield each task's results, in order of run. Only a few wait in memory at a time."""
     progress_bar, queue = workers.progress_bar, collections.deque[list[Task]]()
 
     def tasks_of(cell: Cell) -> Iterator[Task]:

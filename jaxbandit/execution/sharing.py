@@ -1,4 +1,4 @@
-"""Cells that share a block on an accelerator: its configs. Their numbers then vary by lane."""
+"""Lets cells that differ only in floats share a block on an accelerator, each as one config."""
 
 import collections
 import math
@@ -16,7 +16,7 @@ _BY_LANE = 256  # the most numbers of an array that each lane may have for itsel
 
 
 def groups(cells: Iterable[Cell]) -> Iterator[list[Cell]]:
-    """The cells that run together, in groups of even size."""
+    """Yield the cells that can share blocks, in groups of even size."""
     alike = collections.defaultdict(list)
     for cell in cells:
         large = (id(x) for x in cell.numbers if x.size > _BY_LANE)
@@ -28,7 +28,7 @@ def groups(cells: Iterable[Cell]) -> Iterator[list[Cell]]:
 
 
 def kernel_shape_of(configs: Sequence[Cell]) -> KernelShape:
-    """Its places are a power of two, so that groups of nearly the same size compile once."""
+    """Return a group's shape, padded to a power of two so that like groups compile once."""
     kernel_shape = configs[0].job.plan.kernel_shape
     if len(configs) == 1:
         return kernel_shape
@@ -38,7 +38,7 @@ def kernel_shape_of(configs: Sequence[Cell]) -> KernelShape:
 
 
 def filled(configs: Sequence[Any], kernel_shape: KernelShape) -> list[Any]:
-    """The spare places repeat the first config."""
+    """Pad a list with one entry for each config to the kernel's size, by repeating the first."""
     return [*configs, *[configs[0]] * (kernel_shape.configs - len(configs))]
 
 
@@ -65,7 +65,7 @@ def _each_array(by_lane: Any, shared: Any, kinds: list[Kind], *loops: LoopState)
 def own_part(
     loop: LoopState, kinds: list[Kind], kernel_shape: KernelShape, config: int
 ) -> LoopState:
-    """The state as if that config were alone, on the host."""
+    """Return the state as if that config were alone, on the host."""
     part = _each_array(lambda x: own_lanes(x, kernel_shape, config), np.asarray, kinds, loop)
     return part._replace(sums=np.asarray(loop.sums)[config])
 

@@ -59,7 +59,7 @@ class Workers(abc.ABC):
     def submit(self, batch: list[Task]) -> None: ...
 
     def ended(self, seconds: float) -> list[Ended]:
-        """The batches that have ended, after waiting at most so long for one."""
+        """Return the batches that have ended, after waiting at most so long for one."""
         done = futures.wait(self.pending, seconds, futures.FIRST_COMPLETED).done
         return [(self.pending.pop(future), _outcome(future)) for future in done]
 

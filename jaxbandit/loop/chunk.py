@@ -22,7 +22,7 @@ class Chunk(NamedTuple):
 
 
 def make_chunk(run: TracedRun, kernel_shape: KernelShape) -> Chunk:
-    """`ends` are the last recorded step, and those to come."""
+    """Split the step into work done once, work done for a chunk, and the loop over its steps."""
     fixed, carried = len(run.start.inputs), len(run.start.outputs)
     given, (now, _, *before) = run.step.inputs[:fixed], run.step.inputs[fixed:]
     kept = [var for var, after in zip(before, run.step.outputs, strict=False) if var is after]

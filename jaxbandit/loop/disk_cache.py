@@ -67,7 +67,7 @@ def _folder() -> Path | None:
 
 @functools.cache
 def _processor() -> list[str]:
-    """XLA tunes to the model, and uses every instruction that it has."""
+    """Identify the processor, since XLA tunes to its model and uses all its instructions."""
     telling = r"^(?:vendor_id|cpu family|model|flags|Features|CPU implementer|CPU part|cpu\s*:).*"
     with contextlib.suppress(OSError):
         return sorted(set(re.findall(telling, Path("/proc/cpuinfo").read_text(), re.M)))
@@ -76,7 +76,7 @@ def _processor() -> list[str]:
 
 
 def _surroundings(device: Any) -> tuple[Any, ...]:
-    """All but the program that decides its machine code."""
+    """Return all that decides a program's machine code, except the program."""
     versions = SOURCE_DIGEST, jax.__version__, jaxlib.__version__, np.__version__, sys.version
     card = device.id, device.device_kind, device.client.platform_version
     settings = jax.config.values.items()  # the plain ones; an object's text may hold an address
@@ -107,7 +107,7 @@ class Entry:
             self._path = folder / f"{key}.program"
 
     def load(self) -> tuple[Any, Any] | None:
-        """The executable, and the notes kept with it."""
+        """Return the executable, and the notes kept with it."""
         with contextlib.suppress(Exception):
             if self._path is None or self._path.is_symlink():
                 return None

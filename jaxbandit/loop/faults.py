@@ -54,7 +54,7 @@ def explained(who: str) -> Iterator[None]:
 
 
 def _place(error: BaseException) -> str:
-    """The deepest line outside the libraries."""
+    """Return the deepest line outside the libraries."""
     frames = [
         f
         for f in traceback.extract_tb(error.__traceback__)
@@ -67,7 +67,7 @@ _KEEPS_NAN = ("add", "sub", "mul", "scatter-add", "scatter-sub", "scatter-mul")
 
 
 def _alternatives(step: Program, var: Var) -> set[Var | None]:
-    """What the value is a copy of, if it is only chosen among others. None stands for new work."""
+    """Return the values among which this one is only chosen. None stands for new work."""
     for op in step.ops:
         if var in op.outputs and op.name == "select_n":
             return set(op.inputs[1:])
@@ -81,7 +81,7 @@ def _alternatives(step: Program, var: Var) -> set[Var | None]:
 
 
 def nan_witnesses(step: Program, leaf: int, leaves: int, rewrite: bool) -> list[Var]:
-    """What to test at each step, to see a NaN that enters this state leaf and could leave it.
+    """Return the values to test at each step, to see a NaN that passes through a state leaf.
 
     The whole state is tested whenever a run pauses, so a NaN that stays needs no witness. For
     a write to one entry, that entry is enough, and a copy of another leaf needs nothing.
@@ -114,7 +114,7 @@ def is_faulty(totals: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def fault_in(totals: dict[str, np.ndarray], state_names: list[str], arms: int) -> str:
-    """What went wrong, from the totals of a faulty run."""
+    """Say what went wrong, from the totals of a faulty run."""
     if totals["_bad_leaf"] > len(state_names):
         return "the context is NaN or infinite."
     if arm := int(totals["_bad_arm"]):

@@ -32,7 +32,7 @@ _NUMBERS = itertools.count(1)
 
 
 def is_built_in(value: Any) -> bool:
-    """Whether tracing this runs no code but the package's and Optax's."""
+    """Say whether tracing this runs no code but the package's and Optax's."""
     if isinstance(value, Spec):
         fields = (getattr(value, field.name) for field in dataclasses.fields(value))
         return type(value).__module__.startswith("jaxbandit.") and all(map(is_built_in, fields))
@@ -57,7 +57,7 @@ _package: tuple[list[Any], int] = [], 0
 
 
 class CodeVersion:
-    """The code as one call finds it."""
+    """Numbers that change whenever the package's code, or the user's, may have changed."""
 
     def __init__(self) -> None:
         global _package

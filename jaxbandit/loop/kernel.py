@@ -59,7 +59,7 @@ class LoopState(NamedTuple):
 
 
 def padded_records(record_at: np.ndarray, kernel_shape: KernelShape) -> np.ndarray:
-    """Step 0, the recorded steps, and then step 0 again, which never comes."""
+    """Pad the recorded steps to the kernel's size with step 0, which never comes."""
     steps = np.zeros(1 + kernel_shape.records + LONGEST_CHUNK, np.int32)
     steps[1 : 1 + len(record_at)] = record_at
     return steps
@@ -100,7 +100,7 @@ def empty_state(run: TracedRun, kernel_shape: KernelShape, kinds: list[Kind]) ->
 
 
 def places(run: TracedRun, kernel_shape: KernelShape) -> np.ndarray:
-    """The place of each lane's run in its block."""
+    """Return the place of each lane's run in its block."""
     return np.arange(kernel_shape.width) if run.can_stop else philox.lane_order(kernel_shape.width)
 
 
@@ -132,7 +132,7 @@ class Kernel:
             self.kinds = variation.settle(variation.infer(run.start, constants), after_chunk)
 
     def arguments(self) -> tuple[Any, ...]:
-        """Some that have the right shapes for `advance`."""
+        """Return example arguments for `advance`."""
         kernel_shape, numbers = self.kernel_shape, abstract(self.run.start.inputs[:-1])
         for i in kernel_shape.varied:
             numbers[i] = numbers[i].update(shape=(*numbers[i].shape, kernel_shape.configs))

@@ -12,14 +12,14 @@ import numpy as np
 
 
 def _numpy_states() -> dict[int, tuple[Any, bytes]]:
-    """Every live NumPy generator, whoever holds it. Holding it too keeps its id its own."""
+    """Return every live NumPy generator, whoever holds it. Holding it too keeps its id its own."""
     kinds = (np.random.BitGenerator, np.random.RandomState)
     live = [x for x in gc.get_objects() if issubclass(type(x), kinds)]
     return {id(x): (x, pickle.dumps(x)) for x in live}
 
 
 def _is_draw(frame: FrameType, event: str, called: Any) -> bool:
-    """Whether this profiling event uses Python's generator or seeds a new one of NumPy's."""
+    """Say whether this profiling event uses Python's generator or seeds a new one of NumPy's."""
     if event == "c_call":
         owner, name = getattr(called, "__self__", None), called.__name__
         return issubclass(type(owner), random.Random) or name in ("urandom", "getrandom")

@@ -28,7 +28,7 @@ class Participants(NamedTuple):
     def split(
         self, precision: Precision, shared: dict[Any, Any] | None = None
     ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-        """The numbers, each in its owner's precision, and the hashable rest."""
+        """Return the numbers, each in its owner's precision, and the hashable rest."""
         flags = precision.agent, precision.env, True, precision.stop
         parts = [split_numbers(*pair, shared) for pair in zip(self, flags, strict=True)]
         return [x for numbers, _ in parts for x in numbers], tuple(rest for _, rest in parts)
@@ -61,7 +61,7 @@ def _is_hashable(leaf: Any) -> bool:
 
 
 def fits_32_bits(array: np.ndarray) -> bool:
-    """False for whole numbers that would wrap around."""
+    """Say whether the array holds no whole number that would wrap around in 32 bits."""
     if array.dtype.kind not in "iu" or array.dtype.itemsize < 8:
         return True
     return np.array_equal(array.astype(f"{array.dtype.kind}4"), array)
@@ -85,7 +85,7 @@ def _in_precision(leaf: Any, float64: bool) -> np.ndarray:
 def split_numbers(
     parts: Any, float64: bool, shared: dict[Any, Any] | None = None
 ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
-    """The tree's numbers in one precision, and the hashable rest.
+    """Return the tree's numbers in one precision, and the hashable rest.
 
     Calls with the same `shared` dict convert an array once, however many trees hold it.
     """

@@ -24,7 +24,7 @@ class Accelerators(NamedTuple):
 
 
 class KernelShape(NamedTuple):
-    """All of a plan that the machine code depends on. The horizon does not enter."""
+    """The sizes that a compiled loop depends on. The horizon is not among them."""
 
     width: int  # runs of one cell in a block, which advance together
     blocks: int  # the most that one task may have
@@ -40,7 +40,7 @@ class KernelShape(NamedTuple):
         return self.configs * self.width
 
     def chunk(self, bytes_per_step: int) -> int:
-        """How many steps' draws are made at once: a number that divides a round horizon."""
+        """Return how many steps' draws are made at once: a number that divides a round horizon."""
         fits = self.chunk_bytes // (max(bytes_per_step, 1) * self.lanes)
         return next(n for n in (LONGEST_CHUNK, 25, 20, 10, 5, 4, 2, 1) if n <= max(fits, 1))
 
@@ -56,7 +56,7 @@ class Plan(NamedTuple):
 
 
 def _power_below(count: float) -> int:
-    """Of 2, and at least 1."""
+    """Return the largest power of 2 that is at most `count`, and at least 1."""
     return 2 ** (max(int(count), 1).bit_length() - 1)
 
 
@@ -65,7 +65,7 @@ def power_above(count: float) -> int:
 
 
 def _capacity_for(records: int, run: TracedRun, usual: int) -> int:
-    """For any `usual` number, unless a record is large. Then it grows in steps of four."""
+    """Return how many records to make space for: the `usual` number, or else a power of 4."""
     usual = 16 if run.snapshots else min(2**21 // (24 * run.curves.size), usual)
     if records <= usual or records > 4**7:
         return max(records, usual)
@@ -73,7 +73,7 @@ def _capacity_for(records: int, run: TracedRun, usual: int) -> int:
 
 
 def _cpu_width(arms: int, runs: int) -> int:
-    """Blocks that stay in the cache, and narrower ones where there are few runs to share out."""
+    """Choose the runs in a block: few enough for the cache, and for all cores to get some."""
     widths = {16: 8, 32: 16, 128: 32, 512: 64}
     width = next((width for most, width in widths.items() if runs <= most), 128)
     return min(width, 32) if arms > 64 else width
@@ -104,7 +104,7 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
 def _accelerator_plan(
     run: TracedRun, arms: int, runs: int, records: int, rewrite: bool, cards: Accelerators
 ) -> Plan:
-    """A task is one block, of as many lanes as a large L2 cache and the free memory allow."""
+    """Make each task one block, of as many lanes as the L2 cache and the free memory allow."""
     # A card works on two blocks at once. Each gets a share for its states, and one for a chunk's
     # draws and rows, which are held twice. That leaves a quarter for what XLA adds.
     share = _power_below(cards.free_bytes // 8)

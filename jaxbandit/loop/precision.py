@@ -36,7 +36,7 @@ class RewardScale(NamedTuple):
 
 
 def _limit(spec: Any, most_steps: float) -> float:
-    """Agents and stop rules are taken to keep running means, unless they vouch for long runs."""
+    """Return the longest horizon for float32. By default an agent is taken to keep means."""
     own = spec.float32_steps
     if isinstance(spec, Agent | StopRule) and (own is None or own <= _MOST_STEPS):
         return most_steps if own is None else min(own, most_steps)
@@ -114,7 +114,7 @@ def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
 
 
 def _needs_float64(learner: Any, scale: RewardScale, steps: int) -> bool:
-    """A hyperparameter scales changes to the state, which must show against the state itself."""
+    """Say whether some parameter makes changes to the state too small to show in float32."""
     if learner is None:
         return False
     shares = [1.0] if not scale.size > 0 else [scale.size, 1 / scale.size]
@@ -136,7 +136,7 @@ def _needs_float64(learner: Any, scale: RewardScale, steps: int) -> bool:
 def precision_for(
     agent: Any, stop: Any, scale: RewardScale, steps: int, forced: bool | None
 ) -> Precision:
-    """`forced` is true for float64 throughout, and false for float32."""
+    """Choose each side's precision. `forced` is true for all float64, and false for float32."""
     flags = [forced] * 3
     if forced is None:
         flags = [scale.float64 or _needs_float64(x, scale, steps) for x in (None, agent, stop)]

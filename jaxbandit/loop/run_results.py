@@ -16,7 +16,7 @@ class PackedLayout(dict[str, jax.ShapeDtypeStruct]):
         return sum(math.prod(item.shape) for item in self.values())
 
     def marks(self, names: Container[str]) -> np.ndarray:
-        """Which of the packed columns belong to these."""
+        """Return a mask of the packed columns that belong to these names."""
         sizes = [math.prod(item.shape) for item in self.values()]
         return np.repeat([name in names for name in self], sizes).astype(bool)
 
@@ -44,13 +44,13 @@ class RunResults(NamedTuple):
 
     @np.errstate(invalid="ignore", divide="ignore")
     def standard_error(self) -> np.ndarray:
-        """NaN for a single run."""
+        """Return each curve's standard error over the runs, which is NaN for a single run."""
         spread = np.maximum(self.sums[:, 2] - self.sums[:, 1] ** 2 / self.runs, 0)
         return np.sqrt(spread / (self.runs - 1) / self.runs)
 
 
 def joined_sums(sums: Any, other: Any, runs: Any, xp: Any = np) -> Any:
-    """`sums` with those of so many `other` runs, which have a shift of their own.
+    """Add to `sums` those of so many `other` runs, which have a shift of their own.
 
     `xp` is NumPy or jax.numpy.
     """
@@ -88,7 +88,7 @@ class ResultMerger:
 
     @property
     def results(self) -> RunResults:
-        """Of the runs so far, until more are added."""
+        """The results of the runs so far. They change when more are added."""
         return RunResults(
             self._all.sums, self._all.totals[: self.runs], self._all.snapshots[: self.runs]
         )
@@ -104,7 +104,7 @@ class CellResults(NamedTuple):
     def of(
         cls, results: RunResults, quantile_columns: np.ndarray, levels: np.ndarray
     ) -> "CellResults":
-        """`quantile_columns` marks the snapshots that are kept for their quantiles."""
+        """Replace the snapshots in these columns by their quantiles over the runs."""
         quantiles = np.empty((len(levels), len(results.sums), quantile_columns.sum()))
         for i, column in enumerate(np.flatnonzero(quantile_columns)):
             by_step = np.ascontiguousarray(results.snapshots[..., column].T)

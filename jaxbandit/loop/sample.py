@@ -54,7 +54,7 @@ class _Sampler(Traced):
 
     @functools.cached_property
     def has_long_integers(self) -> bool:
-        """Among the arrays that the code reads from outside its fields."""
+        """Whether an array that the code reads from outside its fields needs 64 bits."""
         ops = (*self.start.walk(), *self.visit.walk())
         read = (var.value for op in ops for var in op.inputs if var.shape)
         return any(isinstance(x, np.ndarray) and not fits_32_bits(x) for x in read)
@@ -123,7 +123,7 @@ class Sample(NamedTuple):
 
 
 def draw_sample(env: Environment, steps: int, version: CodeVersion) -> Sample:
-    """No seed enters."""
+    """Play a few steps of a few runs with random arms. The study's seed has no part in it."""
     times = np.linspace(1, steps, 32 if env.arms <= 256 else 4).astype(np.int32)
     numbers, static = split_numbers(env, True)
 

@@ -10,7 +10,7 @@ from jaxbandit.vectorize import compat
 
 @contextlib.contextmanager
 def engine_settings() -> Iterator[None]:
-    """They hold for one thread, so each worker enters them itself.
+    """Apply the engine's JAX settings to this thread. Each worker must do so itself.
 
     The debugging aids would trip over the engine's own doings: it marks undefined estimates with
     NaN, and checks the states for NaN itself.

@@ -16,7 +16,7 @@ _LONGEST_ROUND = 5
 
 
 class Steps(NamedTuple):
-    """A chunk whose draws are made."""
+    """The steps of one chunk, with their random draws already made."""
 
     program: Program  # -> carry, curves
     arguments: Callable[[Array, Array, list[Any]], list[Any]]  # from a row, a span and the carry
@@ -35,7 +35,7 @@ def _written(rows: list[Array], values: list[Array], place: Array) -> list[Array
 
 
 def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]) -> Any:
-    """Each step writes the next record's row, and a recorded step moves on from it."""
+    """Loop over the steps. Each writes the next record's row, and a recorded step keeps it."""
 
     def step(i: Array, state: Any) -> Any:
         (before, rows, filled), now = state, steps.t + 1 + i
@@ -62,7 +62,7 @@ def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]
 
 
 def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
-    """A whole chunk. With a fixed count, the host need not read the loop's test.
+    """Loop over a whole chunk. With a fixed count, the host need not read the loop's test.
 
     Where the step is small enough to take apart, several make a round and share their kernels.
     """

@@ -13,7 +13,7 @@ from jaxbandit.vectorize.lanes import Block, as_bits, from_bits
 
 
 def packed(arrays: Sequence[Array], leading: tuple[int, ...], width: int) -> Array:
-    """Float64 of shape (*leading, numbers, lanes)."""
+    """Pack arrays side by side as float64, in the shape (*leading, numbers, lanes)."""
     flat = [
         x.astype(np.float64).reshape(*leading, math.prod(x.shape[len(leading) : -1]), width)
         for x in arrays
@@ -22,7 +22,7 @@ def packed(arrays: Sequence[Array], leading: tuple[int, ...], width: int) -> Arr
 
 
 def _lane_sums(deviation: Array, on_cpu: bool) -> tuple[Array, Array]:
-    """The sums of x and x² over lanes, a vector's width at a time."""
+    """Return the sums of x and x² over lanes, a vector's width at a time."""
     if not on_cpu:
         return deviation.sum(-1), (deviation**2).sum(-1)
     parts = jnp.split(deviation, max(deviation.shape[-1] // 32, 1), -1)

@@ -62,7 +62,7 @@ class TracedRun(Traced):
 
     @functools.cached_property
     def matrix_bytes(self) -> int:
-        """Of the matrices that each step reads whole."""
+        """The size of the matrices that each step reads whole."""
         read = {var for op in self.step.walk() if op.name in MATRICES for var in op.inputs}
         return sum(var.size * var.dtype.itemsize for var in read)
 

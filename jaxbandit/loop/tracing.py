@@ -101,7 +101,7 @@ class _Run:
         return conformed(type(stop).__name__, "update", monitor, stop.update(monitor, seen))
 
     def _verdict(self, monitor: Any, state: Any, pull: Pull, step: Step) -> tuple[Any, Array]:
-        """The stop rule's new state, and whether it or the agent ends the run."""
+        """Return the stop rule's new state, and whether it or the agent ends the run."""
         parts, precision, verdicts = self.parts, self.options.precision, []
         if parts.stop:
             with jax.enable_x64(precision.stop):
@@ -224,7 +224,7 @@ class _Run:
 
 
 def _last_state(carry: Carry) -> Any:
-    """The agent's state, as far as recorders read it, at the run's last step."""
+    """Return the agent's state, as far as recorders read it, at the run's last step."""
     leaves, structure = jax.tree.flatten(carry.states.agent)
     pairs = zip(leaves, carry.frozen, strict=True)
     return jax.tree.unflatten(structure, [now if then is None else then for now, then in pairs])
@@ -242,7 +242,7 @@ def _merged(parts: Any) -> Named:
 
 
 def _lifted(start: Program, *others: Program) -> tuple[list[Program], list[np.ndarray]]:
-    """The programs without the horizon, all that `init` makes of it, and the whole numbers."""
+    """Make inputs of the horizon, of all that `init` computes, and of the whole numbers."""
     given = [SAME] * (len(start.inputs) - 1) + [PATH]
     carry = variation.settle(
         variation.infer(start, given),
@@ -328,6 +328,6 @@ def with_suitable_keys(attempt: Callable[[dict[str, Any]], Any]) -> Any:
 
 
 def trace_run(who: str, parts: Participants, options: RunOptions) -> TracedRun:
-    """Needs the engine's settings."""
+    """Trace a run into programs, under the engine's settings."""
     with faults.explained(who), rewriting(options.rewrite):
         return with_suitable_keys(functools.partial(_trace, parts, options))

@@ -28,7 +28,7 @@ def panels(
     math: bool = False,
     **options: Any,
 ) -> Figure:
-    """A titled panel for each environment, with one legend below them.
+    """Draw a titled panel for each environment, with one legend below them.
 
     The figure is as wide as so many `columns` of a paper, 1 or 2, with text of 8 points. Each
     panel is `plot(result, variable, **options)`.

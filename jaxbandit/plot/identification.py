@@ -14,7 +14,7 @@ from jaxbandit.results import reading
 
 
 def _deltas(result: xr.Dataset) -> xr.DataArray:
-    """Each agent's δ, its own or its stop rule's. With both, the run ends by the larger."""
+    """Return each agent's δ, its own or its stop rule's. With both, the run ends by the larger."""
     found = xr.full_like(result.steps, np.nan, float)
     for name in map(str, result.coords):
         if name.startswith("agent_") and name.endswith("_delta") and result[name].dtype.kind == "f":
@@ -37,7 +37,7 @@ def stopping_times(
     logx: bool = True,
     math: bool = False,
 ) -> style.Drawn:
-    """Box plots of the stopping times, each with the lower bound on its mean where T* is known.
+    """Draw box plots of the stopping times, with the lower bound on each mean if T* is known.
 
     Runs that did not stop are counted beside the agent's name.
     """
@@ -63,7 +63,7 @@ def error_rate(
     logy: bool = True,
     math: bool = False,
 ) -> style.Drawn:
-    """The chance of naming a worse arm: against the budget if there are several, or else δ."""
+    """Draw the chance of naming a worse arm: against the budget if there are several, or else δ."""
     if "horizon" in result.dims:
         ax = curves(result, "error", ax=ax, env=env)
         ax.set_xlabel("Budget", **style.plain())

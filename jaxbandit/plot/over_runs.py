@@ -37,7 +37,7 @@ def distribution(
     logx: bool = False,
     math: bool = False,
 ) -> style.Drawn:
-    """Box plots of the runs' final values, with every run beyond the whiskers."""
+    """Draw box plots of the runs' final values, with every run beyond the whiskers."""
     reader = reading.Reader(style.chosen(result, env))
     labels, horizon = _few(style.pair_labels(reader)), reader.common(reader.horizon, "horizons")
     finals, present = reader.whole_runs(variable)[reader.exists], reader.has_run[reader.exists]
@@ -94,7 +94,7 @@ def pulls(
     logy: bool = False,
     math: bool = False,
 ) -> style.Drawn:
-    """Each arm's mean number of pulls, with its 95% interval. Needs `keep="arms"`.
+    """Draw each arm's mean number of pulls, with its 95% interval. Needs `keep="arms"`.
 
     `by_rank` orders each run's arms by their true means, best first. It needs `keep="means"` too.
     """
@@ -154,7 +154,7 @@ def pulls(
 def rewards(
     result: xr.Dataset, *, ax: Axes | None = None, env: Any = None, math: bool = False
 ) -> style.Drawn:
-    """Each arm's rewards in the first agent's first traced run, like the book's figure 2.1."""
+    """Draw each arm's rewards in the first agent's first traced run, like the book's figure 2.1."""
     result = style.chosen(result, env, single=True)
     if "trace_reward" not in result:
         raise ValueError("No run was traced. Pass trace=[0] to simulate.")

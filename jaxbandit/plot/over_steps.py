@@ -26,7 +26,7 @@ def curves(
     logy: bool = False,
     math: bool = False,
 ) -> style.Drawn:
-    """The mean of a recorded variable, with its 95% interval, for each agent and environment.
+    """Draw the mean of a recorded variable, with its 95% interval, for each agent and environment.
 
     A result with several horizons is drawn against them, by each one's final value.
     `quantiles` adds the spread between the outermost quantiles that `simulate` recorded.
@@ -139,7 +139,7 @@ def estimates(
     logx: bool = False,
     math: bool = False,
 ) -> style.Drawn:
-    """The agent's estimate of each arm beside its true mean, from `jb.replay`."""
+    """Draw the agent's estimate of each arm beside its true mean, from `jb.replay`."""
     if "action" not in getattr(run, "dims", ()):
         raise TypeError("estimates takes the Dataset that jb.replay returns.")
     values, ax, lines = _estimates_in(run, variable).values, style.axes(ax), []

@@ -31,7 +31,7 @@ def _finish(
 def power(
     curve: pd.DataFrame, *, ax: Axes | None = None, target: float | None = 0.8, math: bool = False
 ) -> style.Drawn:
-    """Each design's power against the horizon."""
+    """Draw each design's power against the horizon."""
     designs, ax, lines = _designs(curve), style.axes(ax), []
     for i, (label, rows) in enumerate(designs):
         look = style.line_style(i, len(designs), markers=len(rows) <= 20)
@@ -51,7 +51,7 @@ def power_against_reward(
     target: float | None = 0.8,
     math: bool = False,
 ) -> style.Drawn:
-    """Each design's power against the reward that it gives up, over all horizons or at one."""
+    """Draw each design's power against the reward that it gives up, over all horizons or at one."""
     designs, lines = _designs(curve), []
     if horizon is not None and horizon not in curve.index.unique("horizon"):
         raise ValueError(

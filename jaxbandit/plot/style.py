@@ -68,7 +68,7 @@ def axes(ax: Axes | None, height: float = 4.0) -> Drawn:
 
 
 def solid_colour(i: int, count: int) -> Any:
-    """A colour that needs no dashes to stand apart."""
+    """Return a colour that needs no dashes to stand apart."""
     if count <= len(_COLOURS):
         return _COLOURS[i]
     return mpl.colormaps["tab10"](i) if count <= 10 else mpl.colormaps["viridis"](0.9 * i / count)
@@ -90,7 +90,7 @@ def _fallback_fonts() -> list[str]:
 
 
 def plain() -> dict[str, Any]:
-    """Text properties under which a user's label is never read as mathematics or TeX."""
+    """Return text properties under which a user's label is never read as mathematics or TeX."""
     return {
         "parse_math": False,
         "usetex": False,
@@ -111,7 +111,7 @@ def title_of(variable: str) -> str:
 
 
 def omission(readers: Sequence[reading.Reader], variable: str) -> str:
-    """A line for a title, if some runs do not count."""
+    """Return a line for a title, if some runs do not count."""
     count = sum(reader.left_out(variable).sum() for reader in readers)
     return f"\n(without {count:,} run{'s' * int(count > 1)} that did not stop)" if count else ""
 
@@ -152,14 +152,14 @@ def plain_legend(owner: Any, handles: Sequence[Any], labels: Sequence[str], **pl
 
 
 def legend_columns(labels: Sequence[str], inches: float, points: float) -> int:
-    """As many as fit, in rows of even length."""
+    """Return as many columns as fit, in rows of even length."""
     longest = max(len(line) for label in labels for line in label.split("\n"))
     most = max(int(72 * inches / (points * (0.52 * longest + 4))), 1)
     return math.ceil(len(labels) / math.ceil(len(labels) / most))
 
 
 def legend(ax: Axes, lines: Sequence[Any], keys: Iterable[Any] = ()) -> None:
-    """Below the axes, where it cannot hide anything."""
+    """Put the legend below the axes, where it cannot hide anything."""
     if len(lines) > MOST_LINES:
         lines = [lines[i] for i in np.linspace(0, len(lines) - 1, 8).astype(int)]
         keys = [*keys, Patch(visible=False, label="(a sample of the lines)")]
@@ -182,7 +182,7 @@ def legend(ax: Axes, lines: Sequence[Any], keys: Iterable[Any] = ()) -> None:
 
 
 def lettered(artist: Shown, as_math: bool) -> Shown:
-    """With `as_math`, what stands between dollar signs in a label is mathematics."""
+    """Read what stands between dollar signs in each label as mathematics, if `as_math`."""
     if as_math:
         for text in artist.findobj(Text):
             text.set(parse_math=True, usetex=mpl.rcParams["text.usetex"])
@@ -190,7 +190,10 @@ def lettered(artist: Shown, as_math: bool) -> Shown:
 
 
 def looks_of(reader: reading.Reader, markers: bool = False) -> list[dict[str, Any]]:
-    """A line for each pair. In one environment, an agent has the same in any slice of a result."""
+    """Return a line for each pair.
+
+    In one environment, an agent has the same in any slice of a result.
+    """
     places, count = style_numbers(reader)
     return [line_style(i, count, markers) for i in places]
 
@@ -205,7 +208,7 @@ def style_numbers(reader: reading.Reader) -> tuple[list[int], int]:
 
 
 def chosen(result: xr.Dataset, env: Any, single: bool = False) -> xr.Dataset:
-    """The result for one environment, if one is named. `single` insists on one."""
+    """Return the result for one environment, if one is named. `single` insists on one."""
     result = reading.with_dimensions(result)
     if env is not None:
         return result.isel(env=[reading.position(result, "env", env)])
@@ -217,7 +220,8 @@ def chosen(result: xr.Dataset, env: Any, single: bool = False) -> xr.Dataset:
 
 
 def pair_labels(reader: reading.Reader) -> list[str]:
-    """A label for each agent and environment that ran together, naming whichever of them vary."""
+    """Return a label for each agent and environment that ran together, naming whichever of them
+    vary."""
     agents, envs = reader.result.agent.values, reader.result.env.values
     pairs = [(agents[i], envs[j]) for i, j in np.argwhere(reader.exists)]
     if len(envs) == 1:

@@ -23,7 +23,7 @@ def _parameters(result: xr.Dataset, dim: str) -> pd.DataFrame:
 
 
 def _coordinate(result: xr.Dataset, name: str, *dims: str) -> str:
-    """The numeric coordinate with this name, given with or without its prefix."""
+    """Return the numeric coordinate with this name, given with or without its prefix."""
     numeric = [
         str(n) for n in result.coords if str(n).startswith(dims) and result[n].dtype.kind == "f"
     ]
@@ -40,7 +40,7 @@ def _short(name: str) -> str:
 def _figure(
     result: xr.Dataset, variable: str, last: bool = False
 ) -> tuple[np.ndarray, np.ndarray, str]:
-    """A final figure for each agent and environment, its error, and its title."""
+    """Return a final figure for each agent and environment, its error, and its title."""
     reader, title = reading.Reader(result), style.title_of(variable)
     end = reader.common(reader.last_step, "horizons")
     if last:
@@ -125,7 +125,7 @@ def _series(
 
 
 def _series_label(name: str, rows: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> str:
-    """Labels like "ε-greedy, ε = 0.1" give "ε-greedy, ε".
+    """Name a line. Labels like "ε-greedy, ε = 0.1" give "ε-greedy, ε".
 
     Others give the class, its swept parameter, and the fixed ones that differ within that class.
     """
@@ -159,7 +159,8 @@ def parameter_study(
     logy: bool = False,
     math: bool = False,
 ) -> style.Drawn:
-    """Each algorithm's performance against its own parameter, as in Sutton & Barto's figure 2.6.
+    """Draw each algorithm's performance against its own parameter, as in Sutton & Barto's figure
+    2.6.
 
     Agents that differ in one parameter form a line; one that fits no line is drawn level.
     `last` uses only the steps since the last but one that was recorded.
@@ -198,7 +199,8 @@ def against_environment(
     logy: bool = False,
     math: bool = False,
 ) -> style.Drawn:
-    """Each agent's performance against a parameter of the environments, such as "gap" or "arms"."""
+    """Draw each agent's performance against a parameter of the environments, such as "gap" or
+    "arms"."""
     result = reading.with_dimensions(result)
     name = _coordinate(result, parameter, "env")
     result = result.isel(env=result[name].notnull().values)
@@ -234,7 +236,7 @@ def heatmap(
     log: bool = False,
     math: bool = False,
 ) -> style.Drawn:
-    """Performance over two parameters, of agents or environments. A star marks the best cell."""
+    """Draw performance over two parameters, of agents or environments, and star the best cell."""
     result = style.chosen(result, env)
     x, y = (_coordinate(result, name, "agent", "env") for name in (x, y))
     mean, _, title = _figure(result, variable)

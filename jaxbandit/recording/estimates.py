@@ -19,7 +19,7 @@ def _pulled(step: Step) -> Array:
 
 
 def _chances(step: Step) -> Array:
-    """NaN for an agent that does not say."""
+    """Return each arm's chance at this step, or NaN for an agent that does not say."""
     given = step.probabilities
     return jnp.full(len(step.means), jnp.nan) if given is None else given.astype(float)
 
@@ -142,7 +142,7 @@ def estimators(control: int | None = None) -> dict[str, Recorder]:
 
 
 def estimate_in(names: Any) -> str | None:
-    """The first of these names that has a standard error among them."""
+    """Return the first of these names that has a standard error among them."""
     return next((name for name in names if f"{name}_se" in names), None)
 
 

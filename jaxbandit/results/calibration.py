@@ -8,7 +8,7 @@ import numpy as np
 
 @np.errstate(invalid="ignore", divide="ignore")
 def statistic(contrast: np.ndarray, error: np.ndarray, control: int) -> np.ndarray:
-    """The largest |z| of an arm against the control, over the last axis.
+    """Return the largest |z| of an arm against the control, over the last axis.
 
     A comparison without a positive standard error is left out. With none left, the statistic
     is -inf: the run is counted, and rejects nothing.
@@ -18,7 +18,7 @@ def statistic(contrast: np.ndarray, error: np.ndarray, control: int) -> np.ndarr
 
 
 def naive_critical_value(alpha: float, arms: int) -> float:
-    """The normal quantile, two-sided, with Bonferroni's correction for the comparisons."""
+    """Return the normal quantile, two-sided, with Bonferroni's correction for the comparisons."""
     return NormalDist().inv_cdf(1 - alpha / (2 * (arms - 1)))
 
 
@@ -42,7 +42,7 @@ class Calibration:
         return (self._high - self._low) / 2
 
     def rejections(self, statistics: np.ndarray) -> tuple[float, float]:
-        """The share that reject. Its error includes that of the critical value."""
+        """Return the share that reject. Its error includes that of the critical value."""
         share, error = proportion(statistics > self.value)
         swing = np.mean(statistics > self._low) - np.mean(statistics > self._high)
         return share, math.hypot(error, swing / 2)

@@ -17,7 +17,8 @@ LESS = "Record less with record_at=100, drop keep= or quantiles=, or split the r
 
 
 def _dimensions(cell: Cell) -> Iterator[tuple[str, tuple[str, ...], Any]]:
-    """Each variable's name, its dimensions after the agent and the environment, and its type."""
+    """Yield each variable's name, its dimensions after the agent and the environment, and its
+    type."""
     run = cell.run
     for name, item in run.curves.items():
         for suffix in ("", "_se"):

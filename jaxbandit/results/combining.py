@@ -20,7 +20,7 @@ _REBUILT |= {"steps", "runs", "seed", "span"}
 
 
 def final_values(result: xr.Dataset) -> xr.Dataset:
-    """The result at its horizon, without its curves."""
+    """Return the result at its horizon, without its curves."""
     reader = Reader(result)
     result, horizon = reader.result, reader.common(reader.horizon, "horizons")
     if "step" not in result.dims:
@@ -103,7 +103,7 @@ class _Combination:
         return f"{agent} in {env}" + (f" at {horizon:,} steps" if horizon else "")
 
     def _lay_out_runs(self) -> None:
-        """A place for each seed's runs if any are pooled, so that a place means the same draws."""
+        """Give each seed's runs their own places if any are pooled, so that runs stay paired."""
         self.pools = self.jobs.max() > 1 or any(len(set(part.seeds)) > 1 for part in self.parts)
         order = {seed: i for i, seed in enumerate(_union(np.unique(p.seeds) for p in self.parts))}
         keys = [
@@ -150,7 +150,7 @@ class _Combination:
         return variable if self.with_horizons else variable.isel(horizon=0)
 
     def agreed(self, name: str, dims: tuple[str, ...], what: str) -> np.ndarray:
-        """A coordinate, which all jobs of a cell must have alike."""
+        """Merge a coordinate, which all jobs of a cell must have alike."""
         having = [
             part.reader.result[name] for part in self.parts if name in part.reader.result.coords
         ]
@@ -237,7 +237,7 @@ class _Combination:
 
     @np.errstate(invalid="ignore", divide="ignore")
     def _pooled(self, name: str, dims: tuple[str, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """A mean over runs and its standard error, by Chan's update."""
+        """Return a mean over runs and its standard error, by Chan's update."""
         mean, error = self._blank(dims), self._blank(dims)
         runs = np.zeros(len(mean))
         for i, part in self._having(name):
@@ -301,7 +301,7 @@ class _Combination:
 
 
 def _provenance(results: list[xr.Dataset]) -> dict[str, Any]:
-    """Every job's attributes, and those that all share."""
+    """Return every job's attributes, and those that all share."""
     jobs: list[dict[str, Any]] = []
     for attrs in (result.attrs for result in results):
         plain = {name: x.item() if isinstance(x, np.generic) else x for name, x in attrs.items()}

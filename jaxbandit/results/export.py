@@ -43,7 +43,7 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:
-    """All cells as text, with each standard error joined to its figure."""
+    """Turn all cells into text, with each standard error joined to its figure."""
     table = _flat(table)
     errors = {
         name[:-3]: name
@@ -66,7 +66,10 @@ def readable(table: pd.DataFrame) -> pd.DataFrame:
 def _rows(
     table: pd.DataFrame, escape: Callable[[str], str], bold: str, math: bool
 ) -> list[list[str]]:
-    """The header and the rows. `bold` is a template, and `math` leaves $...$ as it stands."""
+    """Return the header and the rows.
+
+    `bold` is a template, and `math` leaves $...$ as it stands.
+    """
 
     def written(cell: str) -> str:
         pieces = re.split(r"(\$[^$]+\$)", cell) if math else [cell]
@@ -82,7 +85,7 @@ def _rows(
 
 
 def _entries(table: pd.DataFrame) -> dict[str, pd.Series]:
-    """The columns that `jb.table` made."""
+    """Return the columns that `jb.table` made."""
     return {str(name): x for name, x in table.items() if len(x) and isinstance(x.iloc[0], Entry)}
 
 
@@ -95,7 +98,7 @@ def to_markdown(table: pd.DataFrame, math: bool = False) -> str:
 
 
 def to_latex(table: pd.DataFrame, math: bool = False) -> str:
-    """The table of a paper is for the booktabs package. The others need none."""
+    """Write a table as LaTeX. Only the one that `jb.table` makes needs the booktabs package."""
     letters = str.maketrans(_LATEX)
     header, *rows = _rows(table, lambda cell: cell.translate(letters), r"\textbf{%s}", math)
     lines, figures = [rf"{' & '.join(row)} \\" for row in [header, *rows]], len(_entries(table))
@@ -106,7 +109,7 @@ def to_latex(table: pd.DataFrame, math: bool = False) -> str:
 
 def to_csv(table: pd.DataFrame, math: bool = False) -> str:
     def as_text(cell: Any) -> Any:
-        """A spreadsheet would run a cell that starts like a formula."""
+        """Guard a cell that starts like a formula, which a spreadsheet would run."""
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
     if entries := _entries(table):
@@ -123,7 +126,7 @@ def to_csv(table: pd.DataFrame, math: bool = False) -> str:
 
 
 def to_terminal(table: pd.DataFrame) -> str:
-    """Columns that are the same in every row go above the table."""
+    """Write a table as text, with the columns that are the same in every row above it."""
     text = readable(table).map(lambda cell: "".join(filter(str.isprintable, cell)))
     same = [name for name in ("env", "runs", "steps") if name in text and text[name].nunique() == 1]
     heading = ", ".join(f"{name}: {text[name].iloc[0]}" for name in same)

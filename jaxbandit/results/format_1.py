@@ -32,7 +32,7 @@ def upgraded(result: xr.Dataset) -> xr.Dataset:
 
 
 def _present(result: xr.Dataset, dim: str) -> xr.DataArray | None:
-    """Where each agent and environment has data along this dimension."""
+    """Find where each agent and environment has data along this dimension."""
     name = next((n for n, x in result.data_vars.items() if dim in x.dims), None)
     if name is None:
         return None
@@ -41,7 +41,7 @@ def _present(result: xr.Dataset, dim: str) -> xr.DataArray | None:
 
 
 def _extent(result: xr.Dataset, pairs: xr.DataArray, dim: str) -> xr.DataArray:
-    """The attribute, unless padding shows that results of several sizes were joined."""
+    """Return the attribute, unless padding shows that results of several sizes were joined."""
     stated, present = int(result.attrs[f"{dim}s"]), _present(result, dim)
     if present is None:
         return pairs * stated
@@ -50,7 +50,7 @@ def _extent(result: xr.Dataset, pairs: xr.DataArray, dim: str) -> xr.DataArray:
 
 
 def _spans(result: xr.Dataset, steps: xr.DataArray) -> xr.DataArray:
-    """The gaps between recorded steps, where they can be trusted, and otherwise 0."""
+    """Return the gaps between recorded steps, where they can be trusted, and otherwise 0."""
     step, present = result.step.reset_coords(drop=True), _present(result, "step")
     if present is None:
         return steps * (step == 1)

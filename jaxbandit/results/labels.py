@@ -23,7 +23,7 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 
 
 def as_column(values: Any) -> np.ndarray:
-    """Floats with NaN where absent, or if any is text, all as text with an empty string."""
+    """Return floats with NaN where absent or, if any value is text, text with an empty string."""
     if not any(isinstance(value, str) for value in values):
         return np.array(values, float)
     texts = (v if isinstance(v, str) else "" if v != v else describe.label(v) for v in values)
@@ -31,7 +31,8 @@ def as_column(values: Any) -> np.ndarray:
 
 
 def narrowest(values: np.ndarray, exists: np.ndarray, dims: Sequence[str], own: str) -> Any:
-    """A coordinate on the dimension `own`, and on those of the others along which it varies."""
+    """Return a coordinate on the dimension `own`, and on those of the others along which it
+    varies."""
     kept = list(dims)
     for dim in (dim for dim in dims if dim != own):
         axis = kept.index(dim)
@@ -43,7 +44,7 @@ def narrowest(values: np.ndarray, exists: np.ndarray, dims: Sequence[str], own: 
 
 
 def _parameter_coordinates(dim: str, rows: list[list[dict[str, Any]]]) -> dict[str, Any]:
-    """From the parameters of each agent or environment, or of each agent in each environment."""
+    """Make coordinates from the parameters of each agent or environment, or of each pair."""
     width = max(map(len, rows))
     flat = [row for group in rows for row in group * (width // len(group))]
     exists, dims = np.ones((len(rows), width), bool), (dim, "env" if dim == "agent" else "agent")
@@ -63,7 +64,7 @@ def _environment_row(env: Any, judged: bool) -> dict[str, Any]:
 
 
 def arm_index(names: Sequence[Any]) -> np.ndarray:
-    """Whole numbers stay numbers, and all other names become text."""
+    """Make an index of arm names. Whole numbers stay numbers, and all others become text."""
     if all(type(name) is int and abs(name) < 2**63 for name in names):
         return np.array(names)
     return np.array(list(map(str, names)), object)
@@ -90,7 +91,7 @@ def study(
     runs: int,
     stop: Any,
 ) -> xr.Dataset:
-    """The result at one horizon. `cells` go by agent, and then by environment."""
+    """Return the result at one horizon. `cells` go by agent, and then by environment."""
     pair, shape, job = ("agent", "env"), (len(agents), len(envs)), cells[0].job
     words = np.array(["float32", "float64"], object)
     flags = np.array([cell.job.options.precision[:2] for cell in cells], int).reshape(*shape, 2)
@@ -134,7 +135,8 @@ def study(
 def made_agents(
     agents: dict[str, Any], envs: dict[str, Any], cells: dict[int, list[Cell]]
 ) -> dict[str, Any]:
-    """The agents, with each function replaced by what it made, by environment and horizon."""
+    """Return the agents, with each function replaced by what it made, by environment and
+    horizon."""
 
     def made(i: int) -> dict[str, Any]:
         return {

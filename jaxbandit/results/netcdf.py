@@ -28,7 +28,7 @@ def save(result: xr.Dataset, path: PathLike) -> None:
 
 
 def _is_intact(file: BinaryIO) -> bool:
-    """A file that ends where its HDF5 superblock says has no checksum: another tool wrote it."""
+    """Test the checksum. A file that ends where HDF5 says it does has none, and passes."""
     head, size = file.read(48), file.seek(0, os.SEEK_END)
     place = {b"\0": 40, b"\2": 28, b"\3": 28}.get(head[8:9], 0)  # by the superblock's version
     if int.from_bytes(head[place : place + 8], "little") == size:

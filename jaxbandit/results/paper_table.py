@@ -12,7 +12,7 @@ from jaxbandit.results.tables import differences, require_level
 
 
 def with_error(value: float, error: float) -> str:
-    """The value rounded to the two digits of its error that mean anything."""
+    """Return the value rounded to the two digits of its error that mean anything."""
     if not (math.isfinite(error) and error > 1e-12 * abs(value)):
         return f"{value:.6g}"
     places = 1 - math.floor(math.log10(float(f"{error:.2g}")))
@@ -44,7 +44,7 @@ def table(
     maximise: bool | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """Agents × environments, as mean ± standard error, for `jb.export`.
+    """Return agents × environments, as mean ± standard error, for `jb.export`.
 
     In each column the best is marked, and so is each agent that the test of `compare` does not
     find worse at this `level`. Less is better, except for `reward` and `optimal`, or if `maximise`.

@@ -56,7 +56,7 @@ def by_horizon(result: xr.Dataset) -> list[xr.Dataset]:
 
 
 def position(result: xr.Dataset, dim: str, wanted: Any) -> int:
-    """Where an agent or environment is, given its label or the object itself."""
+    """Find an agent or environment, given its label or the object itself."""
     labels = [str(label) for label in result[dim].values]
     text = wanted if isinstance(wanted, str) else repr(wanted)
     if text not in labels:
@@ -68,7 +68,7 @@ def position(result: xr.Dataset, dim: str, wanted: Any) -> int:
 
 @np.errstate(invalid="ignore", divide="ignore")
 def mean_and_error(values: np.ndarray, where: Any = True) -> tuple[np.ndarray, np.ndarray]:
-    """Over the last axis. One value has a standard error of NaN."""
+    """Return the mean and its standard error over the last axis. One value's error is NaN."""
     where = np.broadcast_to(where, values.shape)
     count = where.sum(-1).astype(float)
     mean = values.sum(-1, where=where) / count
@@ -77,7 +77,7 @@ def mean_and_error(values: np.ndarray, where: Any = True) -> tuple[np.ndarray, n
 
 
 class Reader:
-    """Arrays are (agent, env, ...)."""
+    """Gives a result's figures as arrays of (agent, env, ...)."""
 
     def __init__(self, result: xr.Dataset) -> None:
         self.result = result = with_dimensions(result)
@@ -125,7 +125,7 @@ class Reader:
         return array.set_dims(wanted).values.astype(float, copy=False)
 
     def _filled(self, dim: str) -> np.ndarray | None:
-        """Where the pairs have data along a dimension, by the variable that has the most."""
+        """Find where each agent and environment has data along a dimension, in any variable."""
         best = None
         for name, array in self.result.variables.items():
             if name in self.result.data_vars and dim in array.dims and array.dtype.kind == "f":
@@ -142,7 +142,7 @@ class Reader:
 
     @functools.cached_property
     def seeds(self) -> np.ndarray:
-        """Of each run."""
+        """The seed of each run."""
         return self._coordinate("seed", "run")
 
     @functools.cached_property
@@ -194,7 +194,7 @@ class Reader:
 
     @functools.cached_property
     def span(self) -> np.ndarray:
-        """0 where a step is missing, or where it is not known."""
+        """How many steps each record averages; 0 where that is missing or not known."""
         if "span" not in self.result.coords or not self.steps.size:
             return np.zeros(self.has_step.shape, int)
         spans = self.result.variables["span"]
@@ -229,7 +229,7 @@ class Reader:
         return self.has_run & (self._values("stopped", "run") == 0)
 
     def left_out(self, variable: str) -> np.ndarray:
-        """The runs that do not count towards this variable."""
+        """Return the runs that do not count towards this variable."""
         return self.unstopped & (variable in _AT_STOP)
 
     def require_stopped(self, variable: str) -> None:
@@ -247,7 +247,8 @@ class Reader:
         )
 
     def totals_apply(self, name: str) -> np.ndarray:
-        """Whether the steps that are left hold all that the runs' totals of this variable do."""
+        """Say whether the steps that are left hold all that the runs' totals of this variable
+        do."""
         reaches = self.last_step >= self._last_pull
         if not (self.is_mean_over_steps(name) and self.steps.size):
             return reaches
@@ -264,13 +265,16 @@ class Reader:
         return None
 
     def of_runs(self, variable: str, *dims: str) -> np.ndarray:
-        """Each run's final value, as (agent, env, *dims, run). The reward is per step taken."""
+        """Return each run's final value, as (agent, env, *dims, run).
+
+        The reward is per step taken.
+        """
         values = self._values(self.name_over_runs(variable) or variable, *dims, "run")
         with np.errstate(invalid="ignore", divide="ignore"):
             return values / self._lengths if variable == "reward" else values
 
     def whole_runs(self, variable: str, *dims: str) -> np.ndarray:
-        """The same, refusing a result whose steps have been cut."""
+        """Return each run's final value, and refuse a result whose steps have been cut."""
         values = self.of_runs(variable, *dims)
         if not self.totals_apply(variable)[self.exists].all():
             raise ValueError(
@@ -280,7 +284,7 @@ class Reader:
         return values
 
     def curve(self, name: str, *dims: str) -> np.ndarray:
-        """A mean over runs, as (agent, env, *dims, step)."""
+        """Return a mean over runs, as (agent, env, *dims, step)."""
         values = self._values(name, *dims, "step")
         if not self.has_all_runs[self.exists].all():
             raise ValueError(
@@ -294,7 +298,7 @@ class Reader:
         return np.take_along_axis(values, last[..., None], -1)[..., 0]
 
     def final(self, variable: str) -> tuple[np.ndarray, np.ndarray]:
-        """One figure and its standard error for each pair, or NaN where it cannot be known.
+        """Return one figure and its standard error for each pair, or NaN where it cannot be known.
 
         It comes from the runs' own values where those apply, and otherwise from the curve.
         """
@@ -335,7 +339,7 @@ class Reader:
         return np.where(known, mean, np.nan), np.where(known, error, np.nan)
 
     def known_final(self, variable: str) -> tuple[np.ndarray, np.ndarray]:
-        """The same, refusing where there is no figure at all."""
+        """Return what `final` does, and refuse where there is no figure at all."""
         mean, error = self.final(variable)
         if np.isnan(mean[self.exists]).all():
             raise ValueError(
@@ -345,7 +349,7 @@ class Reader:
         return mean, error
 
     def common(self, values: np.ndarray, what: str) -> int:
-        """The one value that all pairs have."""
+        """Return the one value that all pairs have."""
         found = np.unique(values[self.exists])
         if len(found) > 1:
             raise ValueError(

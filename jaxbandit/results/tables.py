@@ -17,7 +17,7 @@ def _table(result: xr.Dataset, columns: dict[str, Any], rows: np.ndarray) -> pd.
 
 
 def _figures(result: xr.Dataset) -> list[str]:
-    """The variables that have one number for each run, or a curve of one number."""
+    """Return the variables that have one number for each run, or a curve of one number."""
     curves, of_runs = [], []
     for name in map(str, result.data_vars):
         if "arm" in result[name].dims or name.startswith("trace_") or name.endswith("_quantile"):
@@ -31,7 +31,7 @@ def _figures(result: xr.Dataset) -> list[str]:
 
 
 def _require_agreement(reader: Reader, regret: np.ndarray) -> None:
-    """The curve and the runs' totals are two records of one figure."""
+    """Check the regret's curve against the runs' totals, which record the same figure."""
     if "regret" not in reader.result or "run" in reader.result.regret.dims:
         return
     whole = reader.exists & reader.has_all_runs
@@ -45,7 +45,7 @@ def _require_agreement(reader: Reader, regret: np.ndarray) -> None:
 
 
 def _stacked(result: xr.Dataset, tables: list[pd.DataFrame]) -> pd.DataFrame:
-    """One table from each horizon's, with the horizon as the last level of the rows."""
+    """Return one table from each horizon's, with the horizon as the last level of the rows."""
     if "horizon" not in result.dims:
         return tables[0]
     table = pd.concat(tables, keys=result.horizon.values, names=["horizon"]).drop(columns="steps")
@@ -58,7 +58,7 @@ def _stacked(result: xr.Dataset, tables: list[pd.DataFrame]) -> pd.DataFrame:
 
 
 def summary(result: xr.Dataset) -> pd.DataFrame:
-    """One row for each agent and environment, each figure with its standard error.
+    """Return one row for each agent and environment, each figure with its standard error.
 
     `reward` is the mean per step, `regret` the total, and `optimal` the share of runs whose last
     pull was a best arm. Whatever else was kept follows. A figure that a slice cannot give is NaN.
@@ -94,7 +94,7 @@ def _require_same_problems(reader: Reader) -> None:
 
 
 class Differences(NamedTuple):
-    """As (agent, env)."""
+    """Each agent less the baseline, as arrays of (agent, env)."""
 
     difference: np.ndarray
     se: np.ndarray
@@ -105,7 +105,7 @@ class Differences(NamedTuple):
 
     @np.errstate(invalid="ignore", divide="ignore")
     def p_values(self) -> np.ndarray:
-        """Student's, two-sided."""
+        """Return the two-sided p-values of Student's test."""
         from scipy import special  # slow to load
 
         t = np.where(self.difference == 0, 0, np.abs(self.difference) / self.se)
@@ -114,7 +114,7 @@ class Differences(NamedTuple):
 
 @np.errstate(invalid="ignore", divide="ignore")
 def differences(reader: Reader, variable: str, base: Any) -> Differences:
-    """Each agent less the one at `base` in each environment.
+    """Return each agent less the one at `base` in each environment.
 
     Runs are paired if they have the same seed and number. Without any, the test is Welch's.
     """
@@ -153,7 +153,7 @@ def require_level(level: float) -> None:
 def compare(
     result: xr.Dataset, baseline: Any, *, variable: str = "regret", level: float = 0.95
 ) -> pd.DataFrame:
-    """Each agent less the baseline, paired run by run where they have runs in common.
+    """Return each agent less the baseline, paired run by run where they have runs in common.
 
     All the intervals hold together with probability `level`: they are Student's, with
     Bonferroni's correction for the number of rows, which `p_value` has too.

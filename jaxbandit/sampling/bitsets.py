@@ -9,7 +9,7 @@ from jax import Array, lax
 
 
 def group_width(size: int) -> int:
-    """At most 32: one that divides the size if a fair one does, else the most even."""
+    """Choose a width up to 32: one that divides the size if a fair one does, else the most even."""
     most_even = math.ceil(size / math.ceil(size / 32))
     return next(
         (width for width in range(32, 15, -1) if size % width == 0 and size > 32), most_even
@@ -25,18 +25,19 @@ def in_groups(values: Array, fill: Any) -> Array:
 
 
 def member_bits(shape: tuple[int, ...]) -> Array:
-    """The bit that stands for each member of each group."""
+    """Return the bit that stands for each member of each group."""
     return jnp.uint32(1) << lax.broadcasted_iota(jnp.uint32, shape, 1)
 
 
 def pack(members: Array) -> Array:
-    """One word for each row of a (groups, width) mask."""
+    """Return one word for each row of a (groups, width) mask."""
     bits = jnp.where(members, member_bits(members.shape), jnp.uint32(0))
     return jnp.sum(bits, axis=1, dtype=jnp.uint32)
 
 
 def _partial_counts(word: Array, width: int) -> list[Array]:
-    """The number of set bits in each field of 1, 2, 4, ... bits, up to a field that holds all."""
+    """Return the number of set bits in each field of 1, 2, 4, ... bits, up to a field that holds
+    all."""
     counts = [word]
     for level in range((width - 1).bit_length()):
         size = 1 << level
@@ -50,7 +51,7 @@ def count(word: Array, width: int) -> Array:
 
 
 def nth_member(word: Array, n: Array, width: int) -> Array:
-    """The position of the word's n-th set bit, from 0, by halving."""
+    """Return the position of the word's n-th set bit, from 0, by halving."""
     position = jnp.uint32(0)
     for level, counts in reversed(list(enumerate(_partial_counts(word, width)[:-1]))):
         size = 1 << level

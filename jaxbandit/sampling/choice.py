@@ -17,7 +17,7 @@ def _scaled(bits: Array, size: Any) -> Array:
 
 
 def uniform_index(key: Array, size: Any) -> Array:
-    """A whole number from 0 to size - 1, from 64 random bits. `size` may be traced."""
+    """Return a whole number from 0 to size - 1, from 64 random bits. `size` may be traced."""
     high, low = jax.random.bits(key, (2,), jnp.uint32)
     size = jnp.asarray(size).astype(jnp.uint32)
     fraction = high * size
@@ -44,7 +44,7 @@ def _locate(weights: Array, point: Array) -> tuple[Array, Array]:
 
 
 def _best_of_each(groups: Array) -> tuple[Array, Array, Array]:
-    """Each group's highest score, the word of those that hold it, and the word of all.
+    """Return each group's highest score, the word of those that hold it, and the word of all.
 
     One pass finds the maximum and who holds it. Comparing with `scores.max()` would be
     unsafe: XLA may compute the scores twice, with different rounding.
@@ -65,7 +65,7 @@ def _best_of_each(groups: Array) -> tuple[Array, Array, Array]:
 
 
 def _ties(scores: Any, among_all: Any = False) -> tuple[Array, Array, int]:
-    """The best arms as one word per group, whether a score is NaN, and the groups' width."""
+    """Return the best arms as one word per group, whether a score is NaN, and the groups' width."""
     scores = lax.stop_gradient(jnp.asarray(scores))
     chex.assert_rank(
         scores, 1, custom_message="Give one score for each arm.", exception_type=ValueError
@@ -85,7 +85,7 @@ def _ties(scores: Any, among_all: Any = False) -> tuple[Array, Array, int]:
 
 @jax.jit
 def random_argmax(key: Array, scores: Array, among_all: Any = False) -> Array:
-    """The arm with the highest score, ties broken uniformly at random; -1 if a score is NaN.
+    """Return the arm with the highest score, ties broken uniformly at random; -1 if a score is NaN.
 
     If `among_all` is true, every arm counts as tied: a uniform choice at no further cost.
 
@@ -106,7 +106,7 @@ def random_argmax(key: Array, scores: Array, among_all: Any = False) -> Array:
 
 @jax.jit
 def best_arms(scores: Array) -> Array:
-    """The chance that `random_argmax` picks each arm."""
+    """Return the chance that `random_argmax` picks each arm."""
     words, has_nan, width = _ties(scores)
     best = (words[:, None] & bitsets.member_bits((len(words), width))) != 0
     share = jnp.where(has_nan, jnp.nan, 1 / bitsets.count(words, width).sum().astype(float))
@@ -115,7 +115,8 @@ def best_arms(scores: Array) -> Array:
 
 @jax.jit
 def categorical(key: Array, weights: Array) -> Array:
-    """An arm drawn in proportion to non-negative weights; -1 unless they have a positive sum.
+    """Return an arm drawn in proportion to non-negative weights; -1 unless they have a positive
+    sum.
 
     These are probabilities, not the logits that `jax.random.categorical` takes.
     """

@@ -26,7 +26,7 @@ def _by_inversion(key: Array, mean: Array) -> Array:
 
 
 def _by_rejection(key: Array, mean: Array) -> Array:
-    """Hörmann's transformed rejection (1993), for a mean of at least 10."""
+    """Draw by Hörmann's transformed rejection (1993), for a mean of at least 10."""
     b = 0.931 + 2.53 * jnp.sqrt(mean)
     a, inverse_alpha = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
 
@@ -50,7 +50,7 @@ def _by_rejection(key: Array, mean: Array) -> Array:
 
 @jax.jit
 def poisson(key: Array, mean: Any) -> Array:
-    """One Poisson draw, as a float. It takes any key, unlike `jax.random.poisson`."""
+    """Make one Poisson draw, as a float. It takes any key, unlike `jax.random.poisson`."""
     mean = lax.stop_gradient(jnp.asarray(mean, float))
     draw = lax.cond(
         mean < 10,

@@ -14,7 +14,7 @@ _TAIL_SERIES = tuple((-1.0) ** (power + 1) / power for power in range(16, 3, -1)
 
 
 def _attempt(key: Array, shape: Array) -> Array:
-    """One proposal for each shape >= 1, or -1 where it is rejected."""
+    """Return one proposal for each shape >= 1, or -1 where it is rejected."""
     normal_key, uniform_key = jax.random.split(key)
     d = shape - 1 / 3
     y = normal(normal_key, shape.shape) * lax.rsqrt(9 * d)
@@ -28,7 +28,7 @@ def _attempt(key: Array, shape: Array) -> Array:
 
 
 def _gamma_from_one(key: Array, shape: Array) -> Array:
-    """Gamma draws for shapes >= 1: one proposal for all, then retries for the few rejected."""
+    """Draw for shapes >= 1: one proposal for all, then retries for the few rejected."""
     shapes = bitsets.in_groups(shape.reshape(-1), 1)
     bits = bitsets.member_bits(shapes.shape)
 
@@ -47,7 +47,7 @@ def _gamma_from_one(key: Array, shape: Array) -> Array:
 
 
 def _factors(key: Array, shape: Any) -> tuple[Array, Array]:
-    """A gamma draw as G exp(L). Below shape 1 the draw itself can underflow, but L cannot."""
+    """Make a gamma draw as G exp(L). Below shape 1 the draw itself can underflow, but L cannot."""
     shape = lax.stop_gradient(jnp.asarray(shape, float))
     main_key, small_key = jax.random.split(key)
     small = shape < 1
@@ -62,34 +62,34 @@ def _factors(key: Array, shape: Any) -> tuple[Array, Array]:
 
 @jax.jit
 def gamma(key: Array, shape: Any) -> Array:
-    """One Gamma(shape, 1) draw for each shape."""
+    """Make one Gamma(shape, 1) draw for each shape."""
     main, log_factor = _factors(key, shape)
     return main * jnp.exp(log_factor)
 
 
 @jax.jit
 def log_gamma(key: Array, shape: Any) -> Array:
-    """The logarithm of a gamma draw, finite however small the shape."""
+    """Return the logarithm of a gamma draw, finite however small the shape."""
     main, log_factor = _factors(key, shape)
     return jnp.log(main) + log_factor
 
 
 @jax.jit
 def logit_beta(key: Array, alpha: Any, beta: Any) -> Array:
-    """ln(X / (1 - X)) of a Beta draw X: it keeps apart draws that would round to 0 or 1."""
+    """Draw ln(X / (1 - X)) of a Beta X. It keeps apart draws that would round to 0 or 1."""
     main, log_factor = _factors(key, jnp.stack(jnp.broadcast_arrays(alpha, beta)))
     return jnp.log(main[0] / main[1]) + (log_factor[0] - log_factor[1])
 
 
 @jax.jit
 def beta(key: Array, alpha: Any, beta: Any) -> Array:
-    """One Beta(alpha, beta) draw for each pair of shapes."""
+    """Make one Beta(alpha, beta) draw for each pair of shapes."""
     return jax.nn.sigmoid(logit_beta(key, alpha, beta))
 
 
 @jax.jit
 def student_t(key: Array, df: Any) -> Array:
-    """One draw of Student's t for each number of degrees of freedom."""
+    """Make one draw of Student's t for each number of degrees of freedom."""
     normal_key, gamma_key = jax.random.split(key)
     half = jnp.asarray(df, float) / 2
     return normal(normal_key, half.shape) * jnp.sqrt(half / gamma(gamma_key, half))

@@ -26,12 +26,12 @@ _FIT_64 = (
 
 
 def _bits(key: Array, shape: tuple[int, ...]) -> Array:
-    """As many random bits as a float has now."""
+    """Draw as many random bits as a float has now."""
     return jax.random.bits(key, shape, jax.dtypes.canonicalize_dtype(jnp.uint64))
 
 
 def _unit(bits: Array) -> Array:
-    """The upper 31 or 52 bits as a number in (0, 1]. Small values keep every bit."""
+    """Return the upper 31 or 52 bits as a number in (0, 1]. Small values keep every bit."""
     if bits.dtype == jnp.uint32:
         return ((bits >> 1).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-31
     from_one_to_two = lax.bitcast_convert_type((bits >> 12) | (1023 << 52), jnp.float64)
@@ -39,18 +39,19 @@ def _unit(bits: Array) -> Array:
 
 
 def uniform(key: Array, shape: tuple[int, ...] = ()) -> Array:
-    """A uniform draw from (0, 1], so that its logarithm is finite."""
+    """Make a uniform draw from (0, 1], so that its logarithm is finite."""
     return _unit(_bits(key, shape))
 
 
 def bernoulli(key: Array, probability: Any) -> Array:
-    """True with the given probability; never for 0, and always for 1."""
+    """Return True with the given probability: never for 0, and always for 1."""
     return uniform(key, jnp.shape(probability)) <= probability
 
 
 @jax.jit
 def normal_from_bits(bits: Array) -> Array:
-    """The normal quantile function: the lowest bit is the sign, the upper ones the tail's mass."""
+    """Return the normal quantile function: the lowest bit is the sign, the upper ones the tail's
+    mass."""
     tail = _unit(bits)
     numerator, denominator = _FIT_32 if bits.dtype == jnp.uint32 else _FIT_64
     w = -log_of_positive(tail * (2 - tail))
@@ -60,5 +61,5 @@ def normal_from_bits(bits: Array) -> Array:
 
 
 def normal(key: Array, shape: tuple[int, ...] = ()) -> Array:
-    """A standard normal draw. It reaches 6.3 sd in float32, where JAX's own stops at 5.4."""
+    """Make a standard normal draw. It reaches 6.3 sd in float32, where JAX's own stops at 5.4."""
     return normal_from_bits(_bits(key, shape))

@@ -13,12 +13,12 @@ LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
 
 
 def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    """Horner's rule, highest power first."""
+    """Evaluate by Horner's rule, with the highest power first."""
     return functools.reduce(lambda total, c: total * x + c, coefficients)  # type: ignore
 
 
 def _exponent_and_mantissa(x: Array) -> tuple[Array, Array]:
-    """Of a positive, finite x, with the mantissa between √½ and √2."""
+    """Split a positive, finite x into a power of 2 and a mantissa between √½ and √2."""
     whole, digits = np.dtype(f"int{8 * x.dtype.itemsize}"), jnp.finfo(x.dtype).nmant
     bits = lax.bitcast_convert_type(x, whole)
     exponent = (bits - np.array(math.sqrt(0.5), x.dtype).view(whole)) >> digits
@@ -27,13 +27,13 @@ def _exponent_and_mantissa(x: Array) -> tuple[Array, Array]:
 
 
 def _log_series(s: Array, first: int) -> Array:
-    """ln((1 + s)/(1 - s)) = 2s + 2s³/3 + ..., from its `first` term on, over that term's power."""
+    """Sum ln((1 + s)/(1 - s)) = 2s + 2s³/3 + ... from its `first` term, over that term's power."""
     terms = range(first, 5 if s.dtype == jnp.float32 else 10)
     return polynomial(tuple(2 / (2 * n + 1) for n in reversed(terms)), s * s)
 
 
 def log_of_positive(x: Array) -> Array:
-    """ln x to rounding, and cheaply. For other than a positive, finite x it is garbage."""
+    """Return ln x to rounding, and cheaply. For other than a positive, finite x it is garbage."""
     if x.dtype not in (jnp.float32, jnp.float64):
         return jnp.log(x)
     exponent, mantissa = _exponent_and_mantissa(x)
@@ -43,7 +43,7 @@ def log_of_positive(x: Array) -> Array:
 
 @jax.custom_jvp
 def cheap_exp(x: Array) -> Array:
-    """exp(x) to rounding for x <= 88, at half the cost in float32."""
+    """Return exp(x) to rounding for x <= 88, at half the cost in float32."""
     if x.dtype != jnp.float32:
         return jnp.exp(x)
     power = lax.round(x * math.log2(math.e), lax.RoundingMethod.TO_NEAREST_EVEN)
@@ -62,7 +62,7 @@ def softmax(scores: Array) -> Array:
 
 
 def stirling_error(x: Array) -> Array:
-    """ln Γ(x) less Stirling's (x - ½) ln x - x + ½ ln 2π. A small x is shifted to the series."""
+    """Return ln Γ(x) less Stirling's (x - ½) ln x - x + ½ ln 2π."""
     shift = 16 if x.dtype == jnp.float64 else 3
     small = jnp.minimum(x, shift)
     rising: Any = math.prod((small + i) / (small + shift) for i in range(1, shift))
@@ -73,18 +73,18 @@ def stirling_error(x: Array) -> Array:
 
 
 def exp_remainder(y: Array) -> Array:
-    """exp(y) - 1 - y, for y <= 88."""
+    """Return exp(y) - 1 - y, for y <= 88."""
     series = y**2 * polynomial(tuple(1 / math.factorial(n) for n in range(7, 1, -1)), y)
     return jnp.where(jnp.abs(y) < 0.25, series, cheap_exp(y) - 1 - y)
 
 
 def log_remainder(u: Array) -> Array:
-    """u - 1 - ln u, for u > 0. Near u = 1 its rounding error shrinks with u - 1."""
+    """Return u - 1 - ln u, for u > 0. Near u = 1 its rounding error shrinks with u - 1."""
     return (u - 1) - log_of_positive(u)
 
 
 def _log1p_parts(z: Array) -> tuple[Array, Array]:
-    """ln(1 + z) as the first less the second. The first is z itself if that is small."""
+    """Return two parts whose difference is ln(1 + z). The first is z itself if that is small."""
     exponent, mantissa = _exponent_and_mantissa(jnp.maximum(1 + z, 1e-30))
     rest = jnp.where(exponent == 0, z, mantissa - 1)
     s = rest / (2 + rest)
@@ -92,13 +92,13 @@ def _log1p_parts(z: Array) -> tuple[Array, Array]:
 
 
 def log1p_remainder(z: Array) -> Array:
-    """z - ln(1 + z), with all its digits however small z is."""
+    """Return z - ln(1 + z), with all its digits however small z is."""
     first, second = _log1p_parts(z)
     return (z - first) + second
 
 
 def log_mixture_remainder(p: Array, y: Array) -> Array:
-    """ln(1 - p + p exp(y)) - p y, with all its digits, for p <= ½ and y <= 88."""
+    """Return ln(1 - p + p exp(y)) - p y, with all its digits, for p <= ½ and y <= 88."""
     curve = p * exp_remainder(y)
     first, second = _log1p_parts(z := curve + p * y)
     return jnp.where(first == z, curve, first - p * y) - second

@@ -39,7 +39,7 @@ class Place(NamedTuple):
     line: int = 0
 
     def at(self, key: str, number: int | None = None) -> "Place":
-        """Under a key, or in the table with that key and number, from 1."""
+        """Return the place under a key, or in the table with that key and number, from 1."""
         pattern = rf"""^[^#]*(?<![\w-]){re.escape(key)}["']?\s*[=\].]"""
         if number is not None:
             pattern = rf"\s*\[\[\s*{re.escape(key)}\s*\]\]"
@@ -122,7 +122,7 @@ def _alternatives(owner: str, key: str, value: Any, place: Place) -> list[Any]:
 
 
 def build(table: Any, place: Place, kind: type = Spec, extra: Iterable[str] = ()) -> list[Any]:
-    """Every object that the table describes: a list of values makes a grid."""
+    """Return every object that the table describes: a list of values makes a grid."""
     cls = type_of(
         table, place, {name: cls for name, cls in CLASSES.items() if issubclass(cls, kind)}
     )
@@ -146,7 +146,7 @@ def _filled(template: str, spec: Spec) -> str:
 
 
 def tables(document: dict[str, Any], key: str, place: Place) -> list[tuple[Any, Place]]:
-    """The tables under a key, written [[key]] or, for just one, [key]."""
+    """Return the tables under a key, written [[key]] or, for just one, [key]."""
     found = document.get(key, [])
     if not isinstance(found, list):
         return [(found, place.at(key))]

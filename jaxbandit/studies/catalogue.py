@@ -36,7 +36,7 @@ CLASSES = {name: _named(name) for names in _GROUPS.values() for name in names.sp
 
 
 def described() -> str:
-    """Each class with its parameters and the opening of its docstring."""
+    """Return each class with its parameters and the opening of its docstring."""
     lines = []
     for heading, names in _GROUPS.items():
         lines.append(heading)

@@ -44,7 +44,7 @@ def _at_horizon(result: xr.Dataset, horizon: Any) -> xr.Dataset:
 def figure_of(
     result: xr.Dataset, plots: list[dict[str, Any]], title: str = "", math: bool = False
 ) -> Figure:
-    """One picture with a panel for each plot."""
+    """Return one picture with a panel for each plot."""
     plots = plots or _default_plots(result)
     figure = Figure(figsize=(7.5, 1.2 + 3.6 * len(plots)), layout="constrained")
     for ax, options in zip(figure.subplots(len(plots), squeeze=False)[:, 0], plots, strict=True):

@@ -73,7 +73,7 @@ class Study:
                     figure_of(blank, [options])
 
     def write(self, result: xr.Dataset, folder: Path, name: str) -> list[Path]:
-        """The result first, so that a plot that fails loses nothing."""
+        """Write the result, its tables and last its picture, so that a bad plot loses nothing."""
         paths = [folder / f"{name}{suffix}" for suffix in (".nc", *FORMATS, ".png")]
         save(result, paths[0])
         table = summary(result)

@@ -36,7 +36,7 @@ def evaluate(block: Block, program: Program, args: Sequence[Value]) -> list[Valu
 
 
 def evaluate_plainly(block: Block, program: Program, args: Sequence[Value]) -> list[Value]:
-    """The same through `jax.vmap` alone."""
+    """Run a single-run program for a block of runs through `jax.vmap` alone."""
     return [Value(array, VARIES) for array in _vmap(block, program, args)]
 
 
@@ -105,7 +105,7 @@ def _is_worth_skipping(block: Block, branch: Program) -> bool:
 
 
 def _kept_when_false(op: Op) -> list[int] | None:
-    """For `cond(test, change, identity, large_state)`, each output's place among the inputs."""
+    """Find each output among the inputs, if this is `cond(test, change, identity, large_state)`."""
     otherwise, *others = op.bodies["branches"]
     large = sum(var.size for var in op.outputs) > SMALL_STATE
     is_identity = len(set(otherwise.outputs) & set(otherwise.inputs)) == len(op.outputs)
@@ -117,7 +117,7 @@ def _kept_when_false(op: Op) -> list[int] | None:
 def _change_in_place(
     block: Block, op: Op, args: list[Value], out: list[Kind], kept: list[int]
 ) -> list[Array]:
-    """Such a cond as a loop of at most one round. A real one copies even an unchanged state."""
+    """Run such a cond as a loop of at most one round. A real one copies even an unchanged state."""
 
     def change(carry: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
         current = dict(zip(kept, _values(carry[1], out), strict=True))
@@ -129,7 +129,7 @@ def _change_in_place(
 
 
 def _cond(block: Block, op: Op, args: list[Value], out: list[Kind]) -> list[Array]:
-    """Each run takes its own branch; a costly branch is skipped while no run takes it."""
+    """Let each run take its own branch, and skip a costly branch while no run takes it."""
     index, branches = args[0], op.bodies["branches"]
     calls = [lambda branch=branch: _call(block, branch, args[1:], out) for branch in branches]
     if index.kind is SAME and not block.on_cpu and all(map(_is_light, branches)):

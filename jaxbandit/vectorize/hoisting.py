@@ -15,7 +15,8 @@ def _variables(op: Op) -> list[Var]:
 
 
 def _split(body: Program, given: list[Var], moved: set[Op]) -> tuple[Program, Program]:
-    """`early(*given)`, which does the moved operations, and `late(*inputs, *early's outputs)`."""
+    """Split into `early(*given)`, with the moved operations, and `late(*inputs, *early's
+    outputs)`."""
     late = [op for op in body.ops if op not in moved]
     made = {var for op in moved for var in op.outputs}
     read = [var for op in late for var in op.inputs] + body.outputs

@@ -35,7 +35,7 @@ def _zero_after(block: Block, earlier: Sequence[Array], dtype: Any) -> Array:
 
 
 def in_turn(block: Block, source: Value, index: Array) -> Array:
-    """The same index, for a read that must wait for the last access to a large array."""
+    """Return the same index, for a read that must wait for the last access to a large array."""
     if not (block.on_cpu and block.last_access and is_large(source.array)):
         return index
     return index + _zero_after(block, block.last_access, index.dtype)
@@ -62,7 +62,7 @@ def note_write(block: Block, result: Array) -> Array:
 
 
 def after_reads(block: Block, target: Value, written: Array) -> Array:
-    """The same values, in a form that XLA can write into the target in place.
+    """Return the same values, in a form that XLA can write into the target in place.
 
     That needs all reads of the target to come first, and the write's own loop to do none.
     """
@@ -76,7 +76,7 @@ def after_reads(block: Block, target: Value, written: Array) -> Array:
 
 
 def write_each_lane(block: Block, x: Array, position: dict[int, Value], written: Array) -> Array:
-    """A scatter, as a loop. A real one would keep XLA from compiling the step as one function."""
+    """Scatter by a loop. A real scatter would keep XLA from compiling the step as one function."""
     starts = {
         axis: block.stored(block.lanes(index).astype(np.uint32)) for axis, index in position.items()
     }

@@ -41,7 +41,7 @@ class Value:
 
 
 def as_bits(x: Array) -> Array:
-    """Unsigned integers that stand for any bools or real numbers, NaN and -0.0 included."""
+    """View any bools or real numbers as unsigned integers, NaN and -0.0 included."""
     if x.dtype == bool:
         return x.astype(np.uint32)
     return lax.bitcast_convert_type(x, np.dtype(f"uint{8 * x.dtype.itemsize}"))
@@ -52,13 +52,16 @@ def from_bits(bits: Array, dtype: Any) -> Array:
 
 
 def unfused(product: Array, zero: Array) -> Array:
-    """The same floats, rounded now and not in a multiply-add. No compiler may foresee `zero`."""
+    """Return the same floats, rounded now and not in a multiply-add.
+
+    No compiler may foresee `zero`.
+    """
     bits = as_bits(product)
     return from_bits(bits ^ zero.astype(bits.dtype), product.dtype)
 
 
 def fresh(values: Sequence[Value]) -> list[Value]:
-    """A nested program gets its own Values, since they cache arrays of its scope."""
+    """Copy Values for a nested program, since they cache arrays of their own scope."""
     return [Value(value.array, value.kind) for value in values]
 
 
@@ -92,7 +95,7 @@ class Block:
         return philox.chosen_bits(self.seed, path, self.chosen, width, shape)
 
     def lanes(self, value: Value) -> Array:
-        """The value with a lane axis, whatever its kind."""
+        """Return the value with a lane axis, whatever its kind."""
         if value.kind is VARIES:
             return value.array
         full = (*value.shape, self.width)
@@ -133,11 +136,11 @@ class Block:
         return from_bits((words ^ zeros).astype(bits.dtype), x.dtype)
 
     def hidden_zero(self, dtype: Any) -> Array:
-        """A zero that no compiler can foresee: a block's first run is a multiple of four."""
+        """Return a zero that no compiler can foresee: a block's first run is a multiple of four."""
         return (self.first_run % np.uint32(philox.WORDS)).astype(dtype)
 
     def blend(self, mask: Array, new: Array, old: Array) -> Array:
-        """`select`, for a result that overwrites `old`.
+        """Do what `select` does, for a result that overwrites `old`.
 
         LLVM would make that a masked store, which some processors do very slowly. A mask whose
         bits it cannot foresee prevents this.
@@ -150,7 +153,7 @@ class Block:
         return from_bits(bits ^ flips, old.dtype)
 
     def stored(self, x: Array) -> Array:
-        """The same array, which XLA will compute once, whatever reads it."""
+        """Return the same array, which XLA will compute once, whatever reads it."""
         if not self.on_cpu:
             return lax.optimization_barrier(x)
         # Older CPU back ends drop a barrier before they fuse.

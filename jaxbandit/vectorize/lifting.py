@@ -17,12 +17,12 @@ _ARITHMETIC = {name for name in ELEMENTWISE if not name.startswith("shift")} | {
 
 
 def any_shared(op: Op | None, value: np.ndarray, shared: bool) -> bool:
-    """Every constant in work that is the same for all runs, but for a plain 0."""
+    """Pick every constant in work that is the same for all runs, except a plain 0."""
     return shared and bool(value.shape or value)
 
 
 def counts(op: Op | None, value: np.ndarray, shared: bool) -> bool:
-    """Whole numbers, but for the smallest in each run's own arithmetic, which XLA simplifies."""
+    """Pick whole numbers, except the smallest in a run's own arithmetic, which XLA simplifies."""
     if value.shape or value.dtype.kind not in "if" or not (op and op.name in _ARITHMETIC):
         return False
     is_whole = abs(value.item()) < 2**31 and value % 1 == 0
@@ -30,7 +30,8 @@ def counts(op: Op | None, value: np.ndarray, shared: bool) -> bool:
 
 
 def lifted(program: Program, kinds: Sequence[Kind], rule: Rule) -> tuple[Program, list[np.ndarray]]:
-    """The program with a further input for each constant that the rule picks, and their values.
+    """Return the program with a further input for each constant that the rule picks, and their
+    values.
 
     Each use gets its own input, since two numbers that are equal here may differ next time.
     """
@@ -65,7 +66,7 @@ def lifted(program: Program, kinds: Sequence[Kind], rule: Rule) -> tuple[Program
 
 
 def sharing_inputs(each: Sequence[tuple[Program, list[np.ndarray]]], place: int) -> list[Program]:
-    """Lifted programs, which now all take the constants of all, from this place in their inputs."""
+    """Make lifted programs all take the constants of all, from this place in their inputs."""
     own = [program.inputs[len(program.inputs) - len(values) :] for program, values in each]
     every = [var for variables in own for var in variables]
     return [

@@ -45,7 +45,7 @@ def _joined(low: Array, high: Array) -> Array:
 
 @jax.jit
 def _child(path: Array, index: Array) -> Array:
-    """SplitMix64's step: distinct children for distinct indices."""
+    """Hash a path by SplitMix64's step, which gives distinct children for distinct indices."""
     x = path + (index + u64(1)) * u64(0x9E3779B97F4A7C15)
     x = (x ^ (x >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> u64(27))) * u64(0x94D049BB133111EB)
@@ -53,7 +53,7 @@ def _child(path: Array, index: Array) -> Array:
 
 
 def _spread(path: Array, shape: tuple[int, ...], dtype: Any) -> tuple[Array, Array]:
-    """Each path and each element's number, both with shape (*path.shape, *shape)."""
+    """Return each path and each element's number, both with shape (*path.shape, *shape)."""
     full = (*path.shape, *shape)
     element = lax.broadcast(lax.iota(dtype, math.prod(shape)).reshape(shape), path.shape)
     return lax.broadcast_in_dim(path, full, range(path.ndim)), element
@@ -68,7 +68,7 @@ def fold_path(path: Array, index: Any) -> Array:
 
 
 def _assemble(seed: Seed, path: Array, run: Array) -> Array:
-    """Key data from its parts."""
+    """Put a key's data together from its parts."""
     return jnp.stack(jnp.broadcast_arrays(*seed, *halves(path), run), axis=-1)
 
 
@@ -82,12 +82,12 @@ def _derive(move: Any, data: Array, how: Any) -> Array:
 
 
 def _in_width(words: Any, width: int) -> Array:
-    """Random bits of any width from `words(i)`, the i-th independent 32-bit array."""
+    """Make random bits of any width from `words(i)`, the i-th independent 32-bit array."""
     return _joined(words(0), words(1)) if width == 64 else words(0).astype(f"uint{width}")
 
 
 def _cipher(seed: Seed, counters: tuple[Array, ...], half: int) -> tuple[Array, ...]:
-    """A 64-bit draw takes two calls, told apart by `half`."""
+    """Run the cipher for a draw. A 64-bit draw takes two calls, told apart by `half`."""
     group, element, *path = counters
     return philox(seed, (element * u32(2) + u32(half), group, *path))
 
@@ -145,7 +145,7 @@ ROUGH = define_prng_impl(
 
 
 def lane_order(width: int) -> np.ndarray:
-    """Which of a block's runs each lane holds: the cipher's words lie side by side."""
+    """Return which of a block's runs each lane holds. The cipher's words lie side by side."""
     return np.arange(width, dtype=u32).reshape(-1, WORDS).T.reshape(-1)
 
 
@@ -167,7 +167,7 @@ def in_one_pass(*arrays: Array) -> tuple[Array, ...]:
 def block_bits(
     seed: Seed, path: Array, first_run: Array, lanes: int, width: int, shape: tuple[int, ...]
 ) -> Array:
-    """The same bits as each run's own key gives, for a block of runs along a last axis."""
+    """Return the same bits as each run's own key gives, for a block of runs along a last axis."""
     path, element = _spread(path, shape, u32)
     full = (*path.shape, lanes)
     counters: tuple[Array, ...] = (element, *halves(path))
@@ -188,7 +188,10 @@ def block_bits(
 
 @jax.jit(static_argnums=(3, 4))
 def chosen_bits(seed: Seed, path: Array, runs: Array, width: int, shape: tuple[int, ...]) -> Array:
-    """The same for any runs. They share no call of the cipher, so it costs four times as much."""
+    """Return the bits of any runs.
+
+    They share no call of the cipher, so it costs four times more.
+    """
     path, element = _spread(path, shape, u32)
     full = (*path.shape, len(runs))
     counters = (jnp.broadcast_to(x[..., None], full) for x in in_one_pass(element, *halves(path)))

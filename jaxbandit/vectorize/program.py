@@ -96,7 +96,7 @@ class Op:
         return dataclasses.replace(self, params=params)
 
     def walk(self) -> Iterator["Op"]:
-        """This operation and all those nested in it."""
+        """Yield this operation and all those nested in it."""
         yield self
         for programs in self.bodies.values():
             for program in programs:
@@ -118,7 +118,7 @@ class Program:
 
     @classmethod
     def computing(cls, inputs: list[Var], ops: list[Op], outputs: list[Var]) -> "Program":
-        """The program with only those operations that the outputs need."""
+        """Return the program with only those operations that the outputs need."""
         needed, kept = set(outputs), []
         for op in reversed(ops):
             if op.has_effects or not needed.isdisjoint(op.outputs):
@@ -163,7 +163,7 @@ def abstract(variables: Iterable[Var]) -> list[jax.ShapeDtypeStruct]:
 
 
 def trace(function: Callable[..., Any], *args: Any) -> tuple[Program, Any]:
-    """The program over the leaves of `args`, and the shapes of its result as a pytree."""
+    """Return the program over the leaves of `args`, and the shapes of its result as a pytree."""
     jaxpr, shapes = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*args)
     return Program.from_jaxpr(jaxpr), shapes
 
@@ -184,13 +184,14 @@ def _is_mutable(atom: Any) -> bool:
 
 
 def _keeps_type(eqn: Any) -> bool:
-    """Whether this converts only between a weak and a strong type, which tracing has settled."""
+    """Say whether this converts only between a weak and a strong type, which tracing has
+    settled."""
     is_conversion = eqn.primitive.name == "convert_element_type"
     return is_conversion and eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype
 
 
 def _identity(op: Op) -> Any:
-    """Equal for two operations that must give the same result."""
+    """Return a key that is equal for two operations that must give the same result."""
     inputs = (
         (var.dtype, var.value.tobytes())
         if isinstance(var.value, np.ndarray) and not var.shape
@@ -206,7 +207,7 @@ def _identity(op: Op) -> Any:
 
 
 def _is_small_change(eqn: Any) -> bool:
-    """Whether this is `cond(test, change, identity, state)`, and choosing beats branching."""
+    """Say whether this is `cond(test, change, identity, state)`, and choosing beats branching."""
     if eqn.primitive.name != "cond" or len(eqn.params["branches"]) != 2 or eqn.effects:
         return False
     same, change = (Program.from_jaxpr(branch) for branch in eqn.params["branches"])
@@ -268,7 +269,7 @@ def _inline(jaxpr: Any, args: list[Var], ops: dict[Any, Op]) -> list[Var]:
 
 
 def fingerprint(programs: Iterable[Program], *details: Any) -> str:
-    """A digest of what the programs compute, constants included, the same in any process.
+    """Return a digest of what the programs compute, constants included, the same in any process.
 
     Python code behind a callback cannot be seen, so such a program never matches another.
     """
@@ -313,7 +314,7 @@ def fingerprint(programs: Iterable[Program], *details: Any) -> str:
 
 
 def with_constants(code_hash: str, constants: Sequence[np.ndarray], *details: Any) -> str:
-    """The fingerprint of programs of this form, given the values that were lifted out of them."""
+    """Return the fingerprint of programs, given the values that were lifted out of them."""
     values = Program([], [], [Var(x.shape, x.dtype, x) for x in constants])
     is_opaque = code_hash.startswith(OPAQUE)
     return code_hash if is_opaque else fingerprint([values], code_hash, *details)

@@ -54,7 +54,8 @@ def account(
 
 
 def shared_ops(program: Program) -> dict[Op, int]:
-    """The operations whose result several of XLA's loops read, and from what cost that matters."""
+    """Return the operations whose result several of XLA's loops read, and from what cost that
+    matters."""
     loops: dict[Var, set[object]] = collections.defaultdict(set)
     for output in program.outputs:
         loops[output].add(output)

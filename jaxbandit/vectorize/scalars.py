@@ -130,7 +130,7 @@ def _dynamic_slice(op: Op, x: np.ndarray, *starts: np.ndarray) -> list[np.ndarra
 
 
 def _picked(x: np.ndarray, axis: int, index: Array) -> np.ndarray:
-    """The row at the nearest index in range."""
+    """Return the row at the nearest index in range."""
     picked, *others = _rows(x, [axis])
     for i, row in enumerate(others, 1):
         picked = _each(functools.partial(lax.select, index >= i), row, picked)
@@ -188,7 +188,7 @@ def _has_rule(op: Op) -> bool:
 
 
 def operations(program: Program) -> int:
-    """Roughly how many it has once its arrays are apart."""
+    """Count roughly how many operations the program has once its arrays are apart."""
 
     def largest(variables: list[Var]) -> int:
         return max(var.size for var in variables)
@@ -197,7 +197,10 @@ def operations(program: Program) -> int:
 
 
 def evaluate(program: Program, args: Sequence[Any], zero: Array) -> list[Any]:
-    """Arguments and results may be whole or apart. No compiler may foresee that `zero` is 0."""
+    """Run the program on whole arrays or single numbers.
+
+    No compiler may foresee that `zero` is 0.
+    """
 
     def apply(op: Op, values: list[Any]) -> list[Any]:
         out = _RULES[op.name](op, *map(apart, values)) if _has_rule(op) else []

@@ -14,12 +14,12 @@ ON_PATHS = frozenset(
 
 
 def infer(program: Program, kinds: Sequence[Kind]) -> list[Kind]:
-    """The kinds of the program's outputs, given those of its inputs."""
+    """Return the kinds of the program's outputs, given those of its inputs."""
     return program.interpret(kinds, lambda op, args: of_outputs(program, op, args), lambda _: SAME)
 
 
 def settle(carry: Sequence[Kind], step: Callable[[list[Kind]], Sequence[Kind]]) -> list[Kind]:
-    """The kinds that a loop's carry keeps however often `step` is applied."""
+    """Return the kinds that a loop's carry keeps however often `step` is applied."""
     kinds = list(carry)
     while (joined := [a.join(b) for a, b in zip(kinds, step(kinds), strict=False)]) != kinds:
         kinds = joined
@@ -48,7 +48,7 @@ def of_outputs(program: Program, op: Op, args: list[Kind]) -> list[Kind]:
 
 
 def is_single_loop(op: Op) -> bool:
-    """A while loop with one test. Under the user's own `vmap` it has one for each element."""
+    """Say whether this is a while loop with one test, and not one for each element of a `vmap`."""
     return op.name == "while" and not op.bodies["cond_jaxpr"][0].outputs[0].shape
 
 
@@ -73,7 +73,8 @@ def of_while(program: Program, op: Op, args: list[Kind]) -> WhileKinds:
 
 
 def scan_layout(op: Op) -> tuple[int, int] | None:
-    """A scan's numbers of constants and carries, read from shapes: its parameters vary by JAX."""
+    """Return a scan's numbers of constants and carries, read from shapes: its parameters vary by
+    JAX."""
     (body,) = op.bodies["jaxpr"]
     if (len(body.inputs), len(body.outputs)) != (len(op.inputs), len(op.outputs)):
         return None

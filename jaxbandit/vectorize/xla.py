@@ -41,14 +41,15 @@ def _accepts(*options: tuple[str, Any]) -> bool:
 
 
 def supported(options: dict[str, Any]) -> dict[str, Any]:
-    """Those of the options that this jaxlib knows. They are for speed alone, and XLA drops some."""
+    """Return those of the options that this jaxlib knows. They are for speed alone."""
     if _accepts(*options.items()):
         return options
     return {name: value for name, value in options.items() if _accepts((name, value))}
 
 
 def is_one_function(chunk: Program) -> bool:
-    """Whether XLA compiles a loop over this whole without being told, which is a tenth quicker."""
+    """Say whether XLA compiles a loop over this whole without being told, which is a tenth
+    quicker."""
     names = [op.name for op in chunk.walk()]  # each on matrices becomes many
     return compat.JOINS_SMALL_LOOPS and len(names) <= _FEW_OPERATIONS and MATRICES.isdisjoint(names)
 

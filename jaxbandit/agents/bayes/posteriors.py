@@ -34,10 +34,10 @@ class Posterior(Protocol):
     def sample(self, key: Array) -> Array: ...
     def outline(self) -> Outline: ...
     def log_drop(self, offset: Array) -> Array:
-        """ln of the density at the mode over that at the offset."""
+        """Return ln of the density at the mode over that at the offset."""
 
     def slope(self, offset: Array) -> Array:
-        """The derivative of `log_drop`."""
+        """Return the derivative of `log_drop`."""
 
     def to_mean(self, x: Array) -> Array: ...
 

@@ -12,7 +12,7 @@ from jaxbandit.sampling.special import LOG_ROOT_TAU, cheap_exp, log_of_positive
 
 
 def chance_of_being_best(posterior: Posterior) -> Array:
-    """∫ fᵢ Πⱼ≠ᵢ Fⱼ for each arm i, by Simpson's rule on cells that follow the narrowest density.
+    """Integrate fᵢ Πⱼ≠ᵢ Fⱼ for each arm i, by Simpson's rule on cells sized to the densities.
 
     It walks down from above every arm until the best draw can hardly be lower.
     """
@@ -48,7 +48,7 @@ def chance_of_being_best(posterior: Posterior) -> Array:
 
 
 def log_chances_of_rivals(posterior: Posterior) -> Array:
-    """ln of each arm's chance of being best, up to a constant, however small the chance.
+    """Return ln of each arm's chance of being best, up to a constant, however small it is.
 
     It walks up from below every arm, in cells across which a
     log density is nearly a parabola.
@@ -84,13 +84,13 @@ def log_chances_of_rivals(posterior: Posterior) -> Array:
 
 
 def _nodes_and_weights(dtype: Any) -> np.ndarray:
-    """For ∫ from 0 to ∞: Gauss and Legendre's, mapped so that they suit a power's tail too."""
+    """Return Gauss and Legendre's rule, mapped onto (0, ∞) so that it suits heavy tails."""
     x, weights = np.polynomial.legendre.leggauss(48 if dtype == np.float64 else 20)
     return 1.5 * np.stack([(1 + x) / (1 - x), 2 * weights / (1 - x) ** 2], 1).astype(dtype)
 
 
 def _near_quantile(posterior: Posterior, outline: Outline, tail: Any) -> Array:
-    """Its offset from the mode by the saddlepoint rule, tail = Φ(-r - ln(u / r) / r)."""
+    """Estimate the quantile's offset from the mode by tail = Φ(-r - ln(u / r) / r)."""
     z = jnp.maximum(-jax.scipy.special.ndtri(jnp.asarray(tail, float)), 0)
     sd, aim = cheap_exp(-outline.log_peak - LOG_ROOT_TAU), jnp.maximum(z, 0.3)
 
@@ -105,7 +105,7 @@ def _near_quantile(posterior: Posterior, outline: Outline, tail: Any) -> Array:
 
 
 def upper_quantile(posterior: Posterior, tail: Any) -> Array:
-    """The point of each posterior with `tail` of the mass above it, for a tail of at most ½.
+    """Return the point of each posterior with `tail` of the mass above it, for a tail of at most ½.
 
     Halley's method on the logarithm of the tail. From a good start, one round is mostly enough.
     """

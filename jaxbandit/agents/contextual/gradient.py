@@ -54,7 +54,7 @@ class ContextualGradientBandit(ContextualAgent[Preferences]):
         return super().arguments() | {"network": name}
 
     def _parts(self, key: Array | None = None) -> tuple[Any, Any]:
-        """The network's weights, and the rest of it."""
+        """Return the network's weights, and the rest of it."""
         network = self.network
         if not isinstance(network, eqx.Module):
             network = network(jax.random.key(0) if key is None else key)

@@ -153,7 +153,7 @@ class LinearThompson(_Regressing):
         return (self.reward_sd / self.prior_sd) ** 2
 
     def posterior(self, state: Ridge, context: Array) -> Normal:  # type: ignore[override]
-        """Of each arm's mean in this context."""
+        """Return the belief about each arm's mean in this context."""
         require_independent(self, state.theta)
         sd = jnp.maximum(self.reward_sd * state.widths(context), 1e-15)  # x may be 0
         return Normal(predicted(state.theta, context), sd**-2)

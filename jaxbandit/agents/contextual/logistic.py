@@ -20,7 +20,7 @@ class Weights(NamedTuple):
 
 
 def _margin(before: Array, spread: Array) -> Array:
-    """The u with u = before + spread σ(-u). From 0, Newton's method cannot overshoot."""
+    """Return the u with u = before + spread σ(-u). From 0, Newton's method cannot overshoot."""
 
     def newton(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         u, miss = carry[0], jax.nn.sigmoid(-carry[0])
@@ -57,7 +57,7 @@ class LogisticThompson(ContextualAgent[Weights]):
         return Weights(jnp.zeros(shape), jnp.full(shape, self.prior_sd**-2, float))
 
     def posterior(self, state: Weights, context: Array) -> Normal:  # type: ignore[override]
-        """Of each arm's x·θ."""
+        """Return the belief about each arm's x·θ."""
         require_independent(self, state.theta)
         variance = jnp.maximum(predicted(1 / state.precision, context**2), 1e-30)  # x may be 0
         return Normal(predicted(state.theta, context), 1 / variance)

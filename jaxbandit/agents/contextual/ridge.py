@@ -20,7 +20,8 @@ def product(subscripts: str, *arrays: Array) -> Array:
 
 
 def models_for(who: Any, arms: int, context: Any) -> tuple[int, ...]:
-    """The shape of a linear agent's parameters: (d,) if the arms share them, else (arms, d)."""
+    """Return the shape of a linear agent's parameters: (d,) if the arms share them, else (arms,
+    d)."""
     shape = jnp.shape(context) if hasattr(context, "shape") else ()
     if len(shape) == 1:
         return arms, shape[0]
@@ -34,12 +35,12 @@ def models_for(who: Any, arms: int, context: Any) -> tuple[int, ...]:
 
 
 def predicted(theta: Array, context: Array) -> Array:
-    """x·θ for each arm."""
+    """Return x·θ for each arm."""
     return product("ad,d->a", *((context, theta) if theta.ndim == 1 else (theta, context)))
 
 
 def changed(state: Any, pull: Pull, change: Any) -> Any:
-    """The state after `change(model, x)` to the pulled arm's model, or to the shared one."""
+    """Return the state after `change(model, x)` to the pulled arm's model, or to the shared one."""
     context = jnp.asarray(pull.context, float)
     if context.ndim == 2:
         return change(state, context[pull.arm])

@@ -86,7 +86,7 @@ class Sum(Bookkeeping):
         return self.plus(a * b) if len(self.parts) == 1 else self.plus(*_product(a, b))
 
     def weighed(self, factors: Array, empty: Array) -> "Sum":
-        """Only the factors 0 and 1 keep a sum exact."""
+        """Weigh each sum by its factor. One stays exact only under the factors 0 and 1."""
         return self.lost(factors != 1).emptied(empty)
 
     def excess(self, mean: Array, count: Array) -> Array:
@@ -101,7 +101,7 @@ class Sum(Bookkeeping):
 
 
 def squared_deviations(total: Sum, squares: Sum, count: Array, mean: Array) -> Array:
-    """Σ (r - mean)², in which the large terms cancel exactly."""
+    """Return Σ (r - mean)², in which the large terms cancel exactly."""
     rest = squares if len(squares.parts) > 1 else Sum((*squares.parts, jnp.zeros_like(mean)))
     rest = rest.plus(*(term for part in total.parts for term in _product(-mean, part)))
     return jnp.maximum(rest.parts[0] - mean * total.excess(mean, count), 0)

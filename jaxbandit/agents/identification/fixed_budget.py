@@ -28,7 +28,7 @@ class _KnockOut(IndexAgent[Contest]):
 
     @abc.abstractmethod
     def _quotas(self, arms: int, budget: int) -> np.ndarray:
-        """For 2, 3, ... arms left."""
+        """Return the pulls of each arm after which one goes out, with 2, 3, ... arms left."""
 
     @abc.abstractmethod
     def _least_budget(self, arms: int) -> int: ...

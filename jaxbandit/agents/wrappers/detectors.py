@@ -43,14 +43,14 @@ class Detector(Spec):
 
     @abc.abstractmethod
     def observe(self, state: Any, pull: Pull) -> tuple[Any, Array]:
-        """The new state, and whether the pulled arm has changed."""
+        """Return the new state, and whether the pulled arm has changed."""
 
     @abc.abstractmethod
     def exploration(self, arms: int, horizon: int) -> Any:
-        """The share of forced exploration that goes with the test."""
+        """Return the share of forced exploration that goes with the test."""
 
     def growth(self, restarts: Array) -> Any:
-        """The factor by which that share has grown after so many restarts."""
+        """Return the factor by which that share has grown after so many restarts."""
         return 1.0
 
 

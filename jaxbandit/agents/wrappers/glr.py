@@ -105,7 +105,7 @@ class GLR(AssumesNoise, Detector):
         total = jnp.where(fresh, 0, state.total[arm]) + pull.reward
 
         def look(first: Array, kept: Array, gain: Array) -> tuple[Array, Array]:
-            """At the corners after `first`. Corner 0 is always (0, 0)."""
+            """Test the splits at the next few corners after `first`. Corner 0 is always (0, 0)."""
             some = lax.dynamic_slice_in_dim(state.corners, first, _AT_ONCE + 1, 3)[arm]
             x, y = some[:, 0], some[:, 1]
             dx, dy, x, y = jnp.diff(x), jnp.diff(y), x[:, 1:], y[:, 1:]

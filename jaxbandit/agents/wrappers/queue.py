@@ -42,7 +42,8 @@ class PullQueue(NamedTuple):
         return lax.rem(self.pushed, self.size)
 
     def read(self, place: Array, like: Pull) -> Pull:
-        """A stored pull, with the present one's key, and without the fields that it lacks."""
+        """Return a stored pull, with the present one's key, and without the fields that it
+        lacks."""
         stored = jax.tree.map(lambda column: column[place], self.pulls)
         lacking = {name: None for name, value in like._asdict().items() if value is None}
         t = None if like.t is None else stored.t.astype(int)

@@ -195,7 +195,7 @@ class Delayed(Wrapper[Pending]):
 
 
 def with_timing_of(design: Agent, model: Agent) -> Agent:
-    """The model, receiving each reward when the innermost agent of `design` does."""
+    """Return the model, receiving each reward when the innermost agent of `design` does."""
     if not isinstance(design, Wrapper):
         return model
     inner = with_timing_of(design.agent, model)
@@ -203,7 +203,7 @@ def with_timing_of(design: Agent, model: Agent) -> Agent:
 
 
 def batch_size(design: Agent) -> int:
-    """The number of steps between the ends of batches; 1 without any."""
+    """Return the number of steps between the ends of batches; 1 without any."""
     if not isinstance(design, Wrapper):
         return 1
     return math.lcm(design.size if isinstance(design, Batched) else 1, batch_size(design.agent))

@@ -35,7 +35,7 @@ COMBINE: dict[str, Combine] = {
 
 
 def _clamp(position: Position, shape: tuple[int, ...]) -> tuple[Position, Value]:
-    """The nearest position in range, and whether it was in range already."""
+    """Return the nearest position in range, and whether it was in range already."""
     clamped, inside = {}, []
     for axis, index in position.items():
         dtype = index.array.dtype
@@ -73,7 +73,7 @@ def _coordinates(block: Block, position: Position) -> Array:
 
 
 def _read(block: Block, source: Value, position: Position) -> Array:
-    """The window at a position in range, with its indexed axes kept at size 1."""
+    """Return the window at a position in range, with its indexed axes kept at size 1."""
     shape, window = source.shape, _window(position, source.shape)
     position = {
         axis: dataclasses.replace(index, array=in_place.in_turn(block, source, index.array))
@@ -151,7 +151,7 @@ def _write(
 
 
 def _narrowed(shape: tuple[int, ...], sizes: tuple[int, ...], starts: list[Value]) -> Position:
-    """The position of a slice that is one wide or whole along each axis; otherwise empty."""
+    """Return the position of a slice that is one wide or whole along each axis; otherwise empty."""
     if 0 in shape or any(size not in (1, full) for size, full in zip(sizes, shape, strict=True)):
         return {}
     return {axis: starts[axis] for axis, full in enumerate(shape) if sizes[axis] != full}
@@ -218,7 +218,7 @@ def scatter(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
 
 
 def shared_scatter(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
-    """A write that is the same in all runs, as for one lane: older XLA is slow with a scatter."""
+    """Write what all runs share as for one lane, since older XLA is slow with a scatter."""
     if not (block.on_cpu and op.name in COMBINE):
         return None
     lane = dataclasses.replace(block, width=1)

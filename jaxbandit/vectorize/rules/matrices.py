@@ -32,7 +32,7 @@ def dot(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
         return None
 
     def factors(side: int, position: int) -> list[Array]:
-        """That side of each term, with its free axes from this position of the result's."""
+        """Return one side of each term, with its free axes from this position of the result's."""
         arg, shared = args[side], len(batched[side])
         if math.prod(arg.shape) < out.size * terms or terms > _TERMS:
             block.store(arg)  # or each of its readers would compute it again
@@ -67,7 +67,7 @@ def _places(x: Array, axis: int) -> Array:
 
 
 def _line(block: Block, x: Array, j: Any, axis: int) -> Array:
-    """A row (axis -3) or a column (-2), kept apart so that x can be changed in place."""
+    """Return a row (axis -3) or a column (-2), kept apart so that x can be changed in place."""
     return block.stored(lax.dynamic_slice_in_dim(x, j, 1, x.ndim + axis))
 
 
@@ -85,7 +85,10 @@ def cholesky(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
         return None
 
     def next_column(j: Array, lower: Array) -> Array:
-        """`lower` holds the columns so far as rows, so that each is written in one piece."""
+        """Find column j.
+
+        `lower` holds the columns as rows, so that each is written in one piece.
+        """
         done = _over_rows(block, lax.add, lower * _line(block, lower, j, -2))
         column = block.stored(_line(block, a, j, -2).swapaxes(-2, -3) - done)
         root = block.stored(lax.sqrt(_line(block, column, j, -2)))
@@ -121,7 +124,7 @@ def triangular_solve(block: Block, op: Op, args: list[Value]) -> list[Array] | N
 
 
 def lu(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
-    """With partial pivoting, as LAPACK's getrf."""
+    """Factor with partial pivoting, as LAPACK's getrf does."""
     if not _suits(block, op):
         return None
 

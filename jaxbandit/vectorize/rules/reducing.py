@@ -27,7 +27,7 @@ PLAIN = {
 
 
 def in_pairs(merge: Callable[[Any, Any], Any], parts: list[Any]) -> Any:
-    """In a chain, each merge would wait for the one before."""
+    """Merge the parts as a tree. In a chain, each merge would wait for the one before."""
     if len(parts) == 1:
         return parts[0]
     half = len(parts) // 2
@@ -56,7 +56,7 @@ def fold(block: Block, merge: Merge, arrays: tuple[Array, ...], axis: int) -> tu
 
 
 def over_axes(block: Block, name: str, x: Array, axes: tuple[int, ...]) -> Array | None:
-    """A plain reduction, where the axes are too long for XLA's own."""
+    """Return a plain reduction, where the axes are too long for XLA's own."""
     long = np.prod([x.shape[axis] for axis in axes]) > FAN_IN
     if not (block.on_cpu and long and has_bits(x.dtype) and x.dtype != np.float16):
         return None
@@ -74,7 +74,7 @@ def plain(block: Block, op: Op, args: list[Value]) -> list[Array]:
 def _together(
     block: Block, merge: Merge, arrays: tuple[Array, ...], start: tuple[Any, ...], axis: int
 ) -> list[Array]:
-    """`start` is the merge's identity, as `lax.reduce` requires."""
+    """Reduce several arrays at once along an axis, from `start`, the merge's identity."""
     if block.on_cpu and arrays[0].shape[axis] and all(has_bits(x.dtype) for x in arrays):
         return list(fold(block, merge, arrays, axis))
     return list(lax.reduce(arrays, start, merge, (axis,)))
@@ -99,7 +99,7 @@ def custom(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
 
 
 def arg_extreme(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
-    """The first NaN, or else the first extreme, by a merge that XLA can vectorise."""
+    """Find the first NaN, or else the first extreme, by a merge that XLA can vectorise."""
     x, (axis,) = block.lanes(args[0]), op.params["axes"]
     if x.dtype.kind not in "iuf":
         return None

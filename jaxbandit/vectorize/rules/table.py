@@ -27,7 +27,7 @@ def _elementwise(block: Block, op: Op, args: list[Value]) -> list[Array]:
 
 
 def _series(block: Block, op: Op, args: list[Value]) -> list[Array]:
-    """A function that XLA expands to a polynomial, in a flat loop of its own.
+    """Run a function that XLA expands to a polynomial in a flat loop of its own.
 
     LLVM unrolls a short inner loop before it vectorises, and then leaves the polynomial scalar.
     """
@@ -39,7 +39,7 @@ def _series(block: Block, op: Op, args: list[Value]) -> list[Array]:
 
 
 def _root(block: Block, op: Op, args: list[Value]) -> list[Array]:
-    """XLA's float64 rsqrt is scalar, and it would make one of a division by a root too."""
+    """Take a float64 root in a flat loop, since XLA's own rsqrt is scalar."""
     if not block.on_cpu or op.outputs[0].dtype != np.float64:
         return _elementwise(block, op, args)
     x = block.stored(block.lanes(args[0]))
@@ -48,7 +48,7 @@ def _root(block: Block, op: Op, args: list[Value]) -> list[Array]:
 
 
 def _log(block: Block, op: Op, args: list[Value]) -> list[Array]:
-    """XLA's float64 logarithm calls the C library, one number at a time."""
+    """Take a float64 logarithm by a series, since XLA calls the C library for each number."""
     if not block.on_cpu or op.outputs[0].dtype != np.float64:
         return _series(block, op, args)
     x = block.stored(block.lanes(args[0]))
