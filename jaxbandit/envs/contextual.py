@@ -171,7 +171,7 @@ class Cases(Means):
     def init(self, key: Array) -> Array:
         if self.weights is None:
             return sampling.uniform_index(key, len(self.means))
-        return sampling.categorical(key, jnp.asarray(self.weights))
+        return sampling.categorical(key, jnp.asarray(self.weights / self.weights.max()))  # type: ignore[operator, union-attr]
 
     def advance(self, key: Array, state: Array, t: Scalar) -> Array:
         return self.init(key)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxbandit.loop.overflow import FAILED_DRAW, OVERFLOW
 from jaxbandit.vectorize.program import Program, Var
 
 _LIBRARIES = tuple(
@@ -115,8 +116,14 @@ def is_faulty(totals: dict[str, np.ndarray]) -> np.ndarray:
 
 def fault_in(totals: dict[str, np.ndarray], state_names: list[str], arms: int) -> str:
     """Say what went wrong, from the totals of a faulty run."""
-    if totals["_bad_leaf"] > len(state_names):
-        return "the context is NaN or infinite."
+    if (beyond := int(totals["_bad_leaf"]) - len(state_names) - 1) >= 0:
+        return {
+            0: "the context is NaN or infinite.",
+            OVERFLOW: "arithmetic on t or a count overflowed its whole-number type. Convert to a "
+            "float first, as in count.astype(float) ** 2.",
+            FAILED_DRAW: "the environment used the -1 that random_argmax or categorical gives for "
+            "NaN, or for weights without a positive, finite sum.",
+        }[beyond]
     if arm := int(totals["_bad_arm"]):
         hint = " random_argmax and categorical give -1 for a NaN score." if arm == -1 else ""
         return f"select chose arm {arm}, but the arms are 0 to {arms - 1}.{hint}"

@@ -43,10 +43,18 @@ def _limit(spec: Any, most_steps: float) -> float:
     return math.inf if own is None else own
 
 
+def _in_float32_range(array: np.ndarray) -> bool:
+    """Say whether the largest number, and sums of such, would neither vanish nor overflow."""
+    if array.dtype.kind != "f" or not array.size:
+        return True
+    largest = max(array.max(), -array.min())
+    return not (0 < largest < 1e-30 or 1e30 < largest < math.inf)
+
+
 def _asks_for_float64(parts: Any, steps: int, most_steps: float = math.inf) -> bool:
     arrays = (x for x in jax.tree.leaves(parts) if isinstance(x, np.ndarray))
     limits = (_limit(spec, most_steps) for spec in specs_in(parts))
-    return steps > min(limits) or not all(map(fits_32_bits, arrays))
+    return steps > min(limits) or not all(fits_32_bits(x) and _in_float32_range(x) for x in arrays)
 
 
 def _gaps(rows: np.ndarray) -> np.ndarray:

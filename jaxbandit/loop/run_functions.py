@@ -8,7 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit.core.agent import Pull
 from jaxbandit.core.bookkeeping import trimmed_state
@@ -20,6 +20,8 @@ from jaxbandit.core.interaction import (
 from jaxbandit.core.recorder import Named
 from jaxbandit.core.states import cast_like, conformed, settled
 from jaxbandit.loop import faults
+from jaxbandit.loop.freshness import is_built_in
+from jaxbandit.loop.overflow import Guard
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.traced_run import RunOptions
 from jaxbandit.recording.names import checked_finals
@@ -35,7 +37,7 @@ class Carry(NamedTuple):
     stopped_at: Array
     horizon: Array
     top_arm: Array  # the highest arm chosen; unsigned, so that a negative one is higher still
-    bad_leaf: Array  # the agent's state leaf that held a NaN, from 1
+    bad_leaf: Array  # the agent's state leaf that held a NaN, from 1; beyond those, other faults
 
 
 class RunFunctions:
@@ -50,6 +52,12 @@ class RunFunctions:
         )
 
     def start(self) -> Carry:
+        program, shapes = trace(self._start)
+        traced = jax.tree.unflatten(structure := jax.tree.structure(shapes), program.outputs)
+        outputs, fault = self._guarded(program, [], None, (jax.tree.leaves(traced.states.env), []))
+        return _flag_numbers(jax.tree.unflatten(structure, outputs), fault)
+
+    def _start(self) -> Carry:
         parts, precision, none = self.parts, self.options.precision, jnp.int32(0)
         states, shapes = self.interaction.start(self.key)
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
@@ -131,7 +139,7 @@ class RunFunctions:
     def _interval_means(self, state: Any, step: Step) -> Named:
         return _merged(recorder.interval_means(state, step) for recorder in self.parts.recorders)
 
-    def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named]:
+    def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named, Array]:
         parts = self.parts
         states, step, pull = self.interaction.step(self.key, carry.states, t)
         states = cast_like(carry.states, states)
@@ -139,13 +147,12 @@ class RunFunctions:
         recorded = self._recorded(carry.recorded, states.agent, step)
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
         if self.options.checks:
-            after = after._replace(top_arm=jnp.maximum(carry.top_arm, step.arm.astype(np.uint32)))
+            arm = jnp.where(carry.stopped_at == 0, step.arm, 0) if parts.can_stop else step.arm
+            after = after._replace(top_arm=jnp.maximum(carry.top_arm, arm.astype(np.uint32)))
             floats = (
                 x for x in jax.tree.leaves(pull.context) if jnp.issubdtype(x.dtype, jnp.floating)
             )
-            after = _flag_nans(
-                after, [(len(jax.tree.leaves(states.agent)), jnp.sum(x - x)) for x in floats]
-            )
+            after = _flag_nans(after, [(_leaves(carry), jnp.sum(x - x)) for x in floats])
         if parts.can_stop:
             monitor, done = self._verdict(carry.monitor, states.agent, pull, step)
             active = carry.stopped_at == 0
@@ -162,11 +169,28 @@ class RunFunctions:
                 ],
                 stopped_at=jnp.where(active & done, t.astype(np.int32), carry.stopped_at),
             )
-        return after, interval_means
+        return after, interval_means, step.arm
+
+    def _guarded(
+        self, program: Program, args: Any, carry: Carry | None, sides: Any
+    ) -> tuple[list[Any], Any]:
+        """Run a program, watching users' whole numbers.
+
+        The environment's work is what leads to the first of `sides` and not to the second.
+        """
+        if is_built_in(self.parts):
+            return program(*args), None
+        ops = set(Program.computing(program.inputs, program.ops, sides[0]).ops)
+        ops -= set(Program.computing(program.inputs, program.ops, sides[1]).ops)
+        made = (var for op in ops for inner in op.walk() for var in inner.outputs)
+        draws = {x for x in made if {"categorical", "random_argmax"} & set(x.returned_by)}
+        active = carry.stopped_at == 0 if carry and self.parts.can_stop else None
+        return Guard(draws, active).run(program, args, jnp.int32(0))
 
     def step(self, t: Array, span: Array, carry: Carry) -> tuple[Carry, Named]:
         program, shapes = trace(self.advance, carry, t)
-        checked = len(jax.tree.leaves(carry.states.agent)) if self.options.checks else 0
+        traced = jax.tree.unflatten(structure := jax.tree.structure(shapes), program.outputs)
+        checked = _leaves(carry) if self.options.checks else 0
         witnesses = [
             (leaf, witness)
             for leaf in range(checked)  # the agent's state comes first in the carry
@@ -175,11 +199,20 @@ class RunFunctions:
         watched = Program(
             program.inputs, program.ops, program.outputs + [var for _, var in witnesses]
         )
-        outputs, count = watched(*jax.tree.leaves((carry, t))), len(program.outputs)
-        after, interval_means = jax.tree.unflatten(jax.tree.structure(shapes), outputs[:count])
+        sides = jax.tree.leaves((traced[0].states.env, traced[1]["reward"])), [traced[2]]
+        outputs, fault = self._guarded(watched, jax.tree.leaves((carry, t)), carry, sides)
+        count = len(program.outputs)
+        after, interval_means, _ = jax.tree.unflatten(structure, outputs[:count])
         after = _flag_nans(
             after, zip((leaf for leaf, _ in witnesses), outputs[count:], strict=True)
         )
+        after = _flag_numbers(after, fault)
+        if self.parts.can_stop and self.options.checks:
+            # A stopped run may go on for a while, and nothing that it does then counts.
+            bad = jnp.where(carry.stopped_at == 0, after.bad_leaf, carry.bad_leaf)
+            whole = after._replace(bad_leaf=bad)
+            bad = lax.cond(after.stopped_at == t, lambda: _flag_state(whole).bad_leaf, lambda: bad)
+            after = after._replace(bad_leaf=bad)
         after = after._replace(window=jax.tree.map(jnp.add, after.window, interval_means))
         window = {name: jnp.where(span > 0, 0, total) for name, total in after.window.items()}
         return after._replace(window=window), self._curves(after)
@@ -202,19 +235,35 @@ class RunFunctions:
         return [(c := self._curves(x), self.snapshots(span, c, x)) for x in (carry, later)]
 
     def finish(self, carry: Carry) -> Named:
-        parts, totals = self.parts, self._finals(_last_state(carry), carry.recorded, self.key)
+        program, shapes = trace(self._finals, _last_state(carry), carry.recorded, self.key)
+        given = jax.tree.leaves((_last_state(carry), carry.recorded, self.key))
+        outputs, fault = self._guarded(program, given, None, ([], []))
+        parts, totals = self.parts, jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+        bad = _flag_state(carry := _flag_numbers(carry, fault)).bad_leaf
         if parts.can_stop:
             stopped = carry.stopped_at > 0
-            totals["stopped"] = stopped
+            totals["stopped"], bad = stopped, jnp.where(stopped, carry.bad_leaf, bad)
             totals["stopped_at"] = jnp.where(stopped, carry.stopped_at, carry.horizon)
         if self.options.checks:
-            leaves = enumerate(jax.tree.leaves(carry.states.agent))
-            carry = _flag_nans(
-                carry, [(i, x) for i, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)]
-            )
             bad_arm = jnp.where(carry.top_arm < parts.env.arms, 0, carry.top_arm.astype(np.int32))
-            totals |= {"_bad_arm": bad_arm, "_bad_leaf": carry.bad_leaf}
+            totals |= {"_bad_arm": bad_arm, "_bad_leaf": bad}
         return totals
+
+
+def _leaves(carry: Carry) -> int:
+    return len(jax.tree.leaves(carry.states.agent))
+
+
+def _flag_state(carry: Carry) -> Carry:
+    leaves = enumerate(jax.tree.leaves(carry.states.agent))
+    return _flag_nans(carry, [(i, x) for i, x in leaves if jnp.issubdtype(x.dtype, jnp.floating)])
+
+
+def _flag_numbers(carry: Carry, fault: Array | None) -> Carry:
+    if fault is None:
+        return carry
+    code = jnp.where(fault > 0, fault + np.int32(_leaves(carry) + 1), np.int32(0))
+    return carry._replace(bad_leaf=jnp.maximum(carry.bad_leaf, code))
 
 
 def _last_state(carry: Carry) -> Any:

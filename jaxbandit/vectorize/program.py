@@ -45,6 +45,7 @@ class Var:
     shape: tuple[int, ...]
     dtype: Any
     value: Any = None
+    returned_by: tuple[Any, ...] = ()  # the names of the jitted functions that gave it
 
     @property
     def size(self) -> int:
@@ -250,6 +251,8 @@ def _inline(jaxpr: Any, args: list[Var], ops: dict[Any, Op]) -> list[Var]:
         inputs = read(eqn.invars)
         if eqn.primitive.name in _CALLS:
             outputs = _inline(eqn.params.get("jaxpr") or eqn.params["call_jaxpr"], inputs, ops)
+            for var in outputs:
+                var.returned_by += (eqn.params.get("name"),)
         elif eqn.primitive.name == "custom_linear_solve":  # only its derivatives need the rest
             lengths = eqn.params["const_lengths"]
             own = inputs[lengths.matvec + lengths.vecmat :][: lengths.solve]
