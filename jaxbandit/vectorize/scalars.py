@@ -17,7 +17,7 @@ from jaxbandit.vectorize.lanes import has_bits, unfused
 from jaxbandit.vectorize.primitives import ELEMENTWISE
 from jaxbandit.vectorize.program import Op, Program, Var
 from jaxbandit.vectorize.rules.indexing import COMBINE, Mode
-from jaxbandit.vectorize.rules.reducing import PLAIN, in_pairs
+from jaxbandit.vectorize.rules.reducing import PLAIN, in_pairs, starts_from_identity
 
 _SMALL = 32  # numbers
 _PRODUCTS = {"div", "integer_pow", "mul", "square"}
@@ -85,6 +85,9 @@ def _reduce(op: Op, x: np.ndarray) -> list[np.ndarray]:
 def _custom_reduce(op: Op, *args: np.ndarray) -> list[np.ndarray]:
     (body,), shape = op.bodies["jaxpr"], op.outputs[0].shape
     columns = [_rows(x, op.params["dimensions"]) for x in args[: len(args) // 2]]
+    if not starts_from_identity(op):
+        starts = (np.broadcast_to(x, shape) for x in args[len(columns) :])
+        columns = [[start, *rows] for start, rows in zip(starts, columns, strict=True)]
     merged = [
         in_pairs(
             lambda a, b: body(*a, *b), [[x[i] for x in row] for row in zip(*columns, strict=True)]

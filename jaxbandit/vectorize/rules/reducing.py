@@ -80,6 +80,11 @@ def _together(
     return list(lax.reduce(arrays, start, merge, (axis,)))
 
 
+def starts_from_identity(op: Op) -> bool:
+    """Say whether a `lax.reduce` is the package's own, whose initial value can be left out."""
+    return str(getattr(op.params["computation"], "__module__", "")).startswith("jaxbandit.")
+
+
 def custom(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
     operands, initial = args[: len(args) // 2], args[len(args) // 2 :]
     if any(value.kind is not SAME for value in initial):
@@ -95,7 +100,10 @@ def custom(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
 
         return tuple(body.interpret([*a, *b], lambda step, values: step.bind(*values), widened))
 
-    return _together(block, merge, arrays, start, axes[0])
+    found = _together(block, merge, arrays, start, axes[0])
+    if starts_from_identity(op) or not block.on_cpu:
+        return found
+    return list(merge(tuple(lax.broadcast(x, found[0].shape) for x in start), tuple(found)))
 
 
 def arg_extreme(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
