@@ -25,6 +25,7 @@ import jaxlib
 import numpy as np
 import platformdirs
 from jax.experimental import serialize_executable
+from jax.extend import backend
 from jax.extend.core import Primitive
 
 from jaxbandit.core.files import user_path, write_whole
@@ -81,7 +82,9 @@ def _surroundings(device: Any) -> tuple[Any, ...]:
     card = device.id, device.device_kind, device.client.platform_version
     settings = jax.config.values.items()  # the plain ones; an object's text may hold an address
     plain = sorted((k, v) for k, v in settings if isinstance(v, bool | int | float | str))
-    return versions, card, platform.machine(), _processor(), os.environ.get("XLA_FLAGS"), plain
+    # XLA reads its flags once, so the variable may no longer say what they are.
+    flags = backend.get_compile_options(1, 1).SerializeAsString()
+    return versions, card, platform.machine(), _processor(), flags, plain
 
 
 @functools.cache

@@ -16,13 +16,14 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxbandit.core.code_digest import code_digest
 from jaxbandit.core.spec import Spec
 from jaxbandit.loop.executables import Traced
 from jaxbandit.loop.outside_draws import require_pure
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.vectorize.program import OPAQUE
 
-_KEPT = 256
+_KEPT, _MOST_CACHE_KEYS = 256, 48
 _BUILT_IN = ("jaxbandit.agents", "jaxbandit.envs", "jaxbandit.sampling")
 _PLAIN = (bool, int, float, str, np.ndarray, np.generic, jax.Array, type(None))
 
@@ -57,18 +58,24 @@ _package: tuple[list[Any], int] = [], 0
 
 
 class CodeVersion:
-    """Numbers that change whenever the package's code, or the user's, may have changed."""
+    """Values that change whenever the package's code, or the user's, may have changed."""
 
     def __init__(self) -> None:
         global _package
         now, (known, _) = _definitions(), _package
         if len(now) != len(known) or not all(map(operator.is_, now, known)):
             _package = now, next(_NUMBERS)
-        self.of_package, self.of_users_code = _package[1], next(_NUMBERS)
+        self.of_package, self._of_call = _package[1], next(_NUMBERS)
+
+    def of(self, parts: Any) -> Any:
+        """Return a value that differs if the code of these parts may have changed."""
+        digest = code_digest(parts)
+        return self.of_package, digest.exact if digest.complete else self._of_call
 
 
 T = TypeVar("T", bound=Traced)
 _TRACES: collections.OrderedDict[Any, Any] = collections.OrderedDict()  # the most recent last
+_CACHE_KEYS: set[Any] = set()
 _LOCK = threading.RLock()
 
 
@@ -77,6 +84,14 @@ def _keep(key: Any, found: T) -> T:
     if len(_TRACES) > _KEPT:
         _TRACES.popitem(last=False)
     return _TRACES[key]
+
+
+def _limit_jaxs_caches(cache_key: Any) -> None:
+    """Empty JAX's caches after many versions of users' code. Each leaves half a megabyte there."""
+    _CACHE_KEYS.add(cache_key)
+    if len(_CACHE_KEYS) > _MOST_CACHE_KEYS:
+        jax.clear_caches()
+        _CACHE_KEYS.clear()
 
 
 def known(fingerprint: str) -> Any:
@@ -90,7 +105,8 @@ def traced(version: CodeVersion, who: str, parts: Any, key: Any, trace: Callable
     `key` is all but the code that decides what `trace` makes of `parts`.
     """
 
-    def traced_in(cache_key: int) -> T:
+    def traced_in(cache_key: Any) -> T:
+        _limit_jaxs_caches(cache_key)
         with engine_settings(), _TRACE_CONTEXT(cache_key):
             return trace()
 
@@ -98,9 +114,14 @@ def traced(version: CodeVersion, who: str, parts: Any, key: Any, trace: Callable
         if is_built_in(parts):
             found = _TRACES.get(key := (version.of_package, key)) or traced_in(version.of_package)
             return _keep(key, _keep(found.fingerprint, found))
-        found = traced_in(version.of_users_code)
+        found = traced_in(version.of(parts))
         if found.fingerprint not in _TRACES:
             expected = None if found.fingerprint.startswith(OPAQUE) else found.fingerprint
             is_new = all(x.code_hash != found.code_hash for x in _TRACES.values())
-            require_pure(who, lambda: traced_in(next(_NUMBERS)).fingerprint, expected, is_new)
+            require_pure(
+                who,
+                lambda: traced_in(next(_NUMBERS) if is_new else version.of(parts)).fingerprint,
+                expected,
+                is_new,
+            )
         return found if found.fingerprint.startswith(OPAQUE) else _keep(found.fingerprint, found)

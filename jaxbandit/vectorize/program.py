@@ -277,7 +277,7 @@ def fingerprint(programs: Iterable[Program], *details: Any) -> str:
     Python code behind a callback cannot be seen, so such a program never matches another.
     """
     programs = list(programs)
-    if any(op.name in ("pure_callback", "io_callback") for p in programs for op in p.walk()):
+    if any("callback" in op.name for p in programs for op in p.walk()):
         return OPAQUE + uuid.uuid4().hex
     digest = hashlib.sha256(repr(details).encode())
 

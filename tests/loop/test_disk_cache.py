@@ -47,7 +47,6 @@ def test_the_key_holds_the_machine_the_versions_and_the_settings(folder, monkeyp
         lambda m: m.setattr(disk_cache, "_processor", lambda: ["flags : sse2"]),
         lambda m: m.setattr(disk_cache, "SOURCE_DIGEST", "edited"),
         lambda m: m.setattr(disk_cache.jaxlib, "__version__", "0.0"),
-        lambda m: m.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX2"),
     ]
     for change in changes:
         with monkeypatch.context() as patch:
@@ -139,6 +138,7 @@ def test_nothing_is_kept_beside_jaxs_own_cache(folder, monkeypatch):
 STUDY = """
 import sys, jaxbandit as jb
 from tests.helpers import compiles
+from tests.helpers import run_script
 
 with compiles() as compiled:
     result = jb.simulate(jb.agents.UCB(), jb.envs.Bernoulli([0.2, 0.5]), runs=8, steps=50)
@@ -156,3 +156,18 @@ def test_processes_share_the_users_own_folder(tmp_path):
     assert len(list(tmp_path.rglob("jaxbandit/*.program"))) == 2  # the sample and the loop
     for i in (1, 2):
         xr.testing.assert_identical(jb.load(tmp_path / "0.nc"), jb.load(tmp_path / f"{i}.nc"))
+
+
+def test_the_key_holds_the_flags_that_xla_has_read(tmp_path):
+    code = """
+        import os, jax
+        from jaxbandit.loop.disk_cache import Entry
+
+        device = jax.devices()[0]
+        jax.jit(lambda: 1)()
+        os.environ["XLA_FLAGS"] = ""
+        print(Entry([], device)._path)
+    """
+    flags = ["", "", "--xla_cpu_enable_fast_math=true"]
+    clean, again, fast = (run_script(tmp_path, code, XLA_FLAGS=x) for x in flags)
+    assert clean == again != fast

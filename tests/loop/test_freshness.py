@@ -13,6 +13,7 @@ from scipy import stats
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
+from jaxbandit.loop import freshness
 from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.sample import draw_sample
 from tests.helpers import Always, compiles
@@ -120,3 +121,24 @@ def test_a_users_own_error_is_traced_once():
     with pytest.raises(ValueError, match="mine"):
         jb.simulate(Reads(0, fail), ARMS, runs=1, steps=1)
     assert len(calls) == 1
+
+
+def test_a_callback_reaches_the_list_of_its_own_call():
+    def logged():
+        log = []
+        agent = Reads(0, lambda _: jax.debug.callback(log.append, 1) or 0)
+        jb.simulate(agent, ARMS, runs=1, steps=1)
+        return log
+
+    first = logged()
+    count = len(first)
+    assert len(logged()) == len(first) == count > 0
+
+
+def test_unchanged_code_adds_nothing_to_jaxs_caches():
+    def study(bonus):
+        jb.simulate(Reads(0, lambda _: jitted(), BOX), envs.Gaussian([bonus, 0]), runs=1, steps=1)
+        return set(freshness._CACHE_KEYS)
+
+    study(1)
+    assert study(2) == study(3) == study(4)
