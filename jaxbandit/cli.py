@@ -14,6 +14,7 @@ import typer
 from jaxbandit import studies
 from jaxbandit.core.files import user_path
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.interrupts import interruptible
 
 app = typer.Typer(
     help="Simulate k-armed bandits.",
@@ -187,6 +188,7 @@ def copy(
     print(f"Wrote {target}")
 
 
+@interruptible()
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # a console that lacks ε must not end the study

@@ -18,6 +18,7 @@ from jaxbandit.core.interaction import Interaction
 from jaxbandit.core.pairing import require_runnable, require_suited
 from jaxbandit.core.schedule import tabulated
 from jaxbandit.core.stop_rule import StopRule
+from jaxbandit.interrupts import interruptible
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.traced_run import RunOptions
@@ -53,6 +54,7 @@ def _arm_axes(interaction: Interaction) -> dict[str, list[int]]:
     }
 
 
+@interruptible()
 def replay(
     agent: Agent | arguments.Maker,
     env: Environment,

@@ -25,6 +25,7 @@ from jaxbandit.execution.checkpoints import Store
 from jaxbandit.execution.machine import require_memory
 from jaxbandit.execution.remote import require_usable
 from jaxbandit.execution.scheduler import running
+from jaxbandit.interrupts import interruptible
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.traced_run import RunOptions
 from jaxbandit.results import collect
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
+@interruptible()
 def simulate(
     agents: Agents,
     envs: Environments,

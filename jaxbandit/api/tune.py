@@ -14,6 +14,7 @@ from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import MOST_STEPS, whole_number
 from jaxbandit.core.environment import Environment
+from jaxbandit.interrupts import interruptible
 from jaxbandit.results.reading import Reader, mean_and_error, more_is_better
 
 _SHARE = 0.2  # of the full sweep's steps
@@ -54,6 +55,7 @@ def _survivors(losses: np.ndarray, most: int) -> np.ndarray:
     return order[~(behind > _CLEAR * error)] if losses.shape[1] >= 16 else order
 
 
+@interruptible()
 def tune(
     agents: Agents,
     env: Environment,

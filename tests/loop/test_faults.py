@@ -135,3 +135,16 @@ jb.simulate(*study, runs=10**4, steps=10**9, progress=True)
             assert "KeyboardInterrupt" in child.communicate(timeout=60)[1]
         finally:
             child.kill()
+
+
+def test_ctrl_c_during_a_garbage_collection_is_not_lost():
+    class Interrupted:
+        def __del__(self):
+            raise KeyboardInterrupt
+
+    def made(env, steps):
+        Interrupted()
+        return agents.UCB()
+
+    with pytest.raises(KeyboardInterrupt):
+        jb.simulate(made, envs.Bernoulli([0.2, 0.5, 0.7]), runs=10**5, steps=10**6)
