@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 import math
+import re
 from typing import Any
 
 import jax
@@ -35,7 +36,7 @@ def label(value: Any) -> str:
     """Return the constructor call that makes `value`, with its non-default fields."""
     if isinstance(value, float):
         rounded = f"{value:.15g}"  # 0.30000000000000004 reads 0.3
-        return rounded if abs(value) < 1e15 else repr(value)
+        return rounded if abs(value) < 1e15 else repr(float(value))
     if (arguments := _arguments(value)) is not None:
         defaults = _defaults(value.__class__)
         shown = ((name, label(argument)) for name, argument in arguments.items())
@@ -52,14 +53,15 @@ def label(value: Any) -> str:
     if isinstance(value, functools.partial):
         bound = [*map(label, value.args), *(f"{k}={label(v)}" for k, v in value.keywords.items())]
         return f"{label(value.func)}({', '.join(bound)})"
-    return getattr(value, "__name__", repr(value)) if callable(value) else repr(value)
+    name = getattr(value, "__name__", None) if callable(value) else None
+    return name or re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))  # the same in any process
 
 
 def parameters(value: Any, path: str) -> dict[str, float | str]:
     """Return every hyperparameter by its path, such as `env_means_sd`, as a number or as text."""
     if value is None:
         return {path: math.nan}
-    if isinstance(value, bool | int | float):
+    if isinstance(value, bool | int | float) or getattr(value, "shape", None) == ():
         return {path: float(value)}
     if (arguments := _arguments(value)) is None:
         return {path: value if isinstance(value, str) else label(value)}

@@ -54,6 +54,11 @@ def _convert(name: str, allowed: frozenset[Any], value: Any) -> Any:
     if isinstance(value, jax.core.Tracer) or (value is None and NoneType in allowed):
         return value
     if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
+        if isinstance(value, jax.Array) and value.dtype.kind == "f" and float in allowed:
+            # It is still a float, but Equinox's filters take it for the array that it was.
+            return np.float64(_convert(name, allowed, value.item()))
+        if allowed & _ARRAYS and allowed.isdisjoint({int, float, bool}):
+            return number_array(name, value)
         value = value.item()
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if is_number and float in allowed:

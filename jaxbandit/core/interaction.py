@@ -12,7 +12,7 @@ from jaxbandit.core.bookkeeping import Needs, trimmed_state
 from jaxbandit.core.context import ContextualAgent, in_context, reads_context
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.spec import specs_in
-from jaxbandit.core.states import conformed, settled, strongly_typed
+from jaxbandit.core.states import arrays_only, conformed, settled, strongly_typed, whole
 from jaxbandit.vectorize.program import Program, is_key, trace
 
 
@@ -117,9 +117,11 @@ class Interaction(NamedTuple):
             state = agent.init(arms, self.horizon)
             if key is not None and self.agent.offers("prepare"):
                 prepared = agent.prepare(self.agent_key(key), state)
-                state = conformed(type(self.agent).__name__, "prepare", state, prepared)
+                state = whole(
+                    conformed(type(self.agent).__name__, "prepare", arrays_only(state), prepared)
+                )
             state = trimmed_state(self.agent, state, self.precision.needs)
-            return jax.tree.map(strongly_typed, self.agent.with_spare_capacity(state))
+            return jax.tree.map(strongly_typed, arrays_only(self.agent.with_spare_capacity(state)))
 
     def start(self, key: Array) -> tuple[States, Any]:
         """Return the first states, and the shapes of a Step."""
@@ -155,11 +157,11 @@ class Interaction(NamedTuple):
         )
 
         with jax.enable_x64(self.precision.agent):
-            now, (agent, seen) = t.astype(int), self._deciding(context)
-            arm = agent.select(self.agent_key(select_key), states.agent, now)
+            now, state, (agent, seen) = t.astype(int), whole(states.agent), self._deciding(context)
+            arm = agent.select(self.agent_key(select_key), state, now)
             arm, chances = _arm(who, arm), None
             if agent.offers("probabilities"):
-                chances = agent.probabilities(states.agent, now)
+                chances = agent.probabilities(state, now)
                 chances = _shaped(f"{who}.probabilities", chances, (env.arms,))
 
         with jax.enable_x64(self.precision.env):
@@ -182,7 +184,7 @@ class Interaction(NamedTuple):
         with jax.enable_x64(self.precision.agent):
             chance = None if chances is None else chances[arm]
             pull = Pull(arm, reward.astype(float), now, self.agent_key(pull_key), chance, seen)
-            learned = conformed(who, "update", states.agent, agent.update(states.agent, pull))
+            learned = conformed(who, "update", states.agent, agent.update(state, pull))
         return (
             States(learned, advanced),
             Step(now, arm, reward, means, chances, self.agent, context),

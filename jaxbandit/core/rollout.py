@@ -13,7 +13,7 @@ from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Interaction, Precision, States
 from jaxbandit.core.pairing import require_runnable, require_suited
 from jaxbandit.core.schedule import tabulated
-from jaxbandit.core.states import cast_like
+from jaxbandit.core.states import cast_like, whole
 
 
 class Trajectory(NamedTuple):
@@ -51,4 +51,4 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
 
     with jax.numpy_dtype_promotion("standard"), jax.debug_key_reuse(False):
         final, history = lax.scan(advance, interaction.start(key)[0], jnp.arange(1, steps + 1))
-    return Trajectory._make((*history, final.agent))
+    return Trajectory._make((*history, whole(final.agent)))

@@ -23,7 +23,10 @@ else:
         def __call__(cls, *args, **kwargs):
             try:
                 return super().__call__(*args, **kwargs)
-            except TypeError:
+            except (TypeError, ValueError) as error:
+                for base in cls.__mro__[1:]:  # a field is checked under the class that declares it
+                    if str(error).startswith(f"{base.__name__}."):
+                        error.args = (cls.__name__ + str(error).removeprefix(base.__name__),)
                 fields = inspect.signature(cls).parameters
                 takes_any = any(field.kind is field.VAR_KEYWORD for field in fields.values())
                 unknown = next((name for name in kwargs if name not in fields), None)
@@ -82,7 +85,7 @@ class Spec(_Module, _Defaults):
     def require_per_arm(self, arms: int) -> None:
         """Check that each array field holds one number for each arm."""
         for name, value in self.arguments().items():
-            if isinstance(value, np.ndarray) and value.shape != (arms,):
+            if isinstance(value, np.ndarray) and value.shape not in ((), (arms,)):
                 raise ValueError(
                     f"{type(self).__name__}.{name} must be one number or one for each of the "
                     f"{arms} arms, got {value.tolist()}. To try several values, use jb.grid."

@@ -8,12 +8,45 @@ import jax.numpy as jnp
 from jax import Array
 
 
+@jax.tree_util.register_static
+class _Static:
+    """A function or text in a state, such as a network's activation. It is no array to carry."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._identity = value, getattr(value, "__code__", value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+
+def arrays_only(state: Any) -> Any:
+    """Move a state's functions and text from its leaves to its structure. `whole` undoes it."""
+    return jax.tree.map(lambda x: _Static(x) if callable(x) or isinstance(x, str) else x, state)
+
+
+def whole(state: Any) -> Any:
+    return jax.tree.map(
+        lambda x: x.value if isinstance(x, _Static) else x,
+        state,
+        is_leaf=lambda x: isinstance(x, _Static),
+    )
+
+
+def on_arrays(change: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Adapt a change of a state to JAX's branches and loops, which carry only arrays."""
+    return lambda state: arrays_only(change(whole(state)))
+
+
 def conformed(owner: str, method: str, old: Any, new: Any) -> Any:
     """Check that a state keeps its structure and shapes, and make every leaf an array."""
     advice = (
         "A state keeps its structure and shapes: create it at full size in init, and change "
         "entries with .at[i].set(x)."
     )
+    new = arrays_only(new)
     before: Any = jax.tree.structure(old)
     after = jax.tree.structure(new)
     if before != after:

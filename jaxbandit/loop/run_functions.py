@@ -18,7 +18,7 @@ from jaxbandit.core.interaction import (
     Step,
 )
 from jaxbandit.core.recorder import Named
-from jaxbandit.core.states import cast_like, conformed, settled
+from jaxbandit.core.states import cast_like, conformed, settled, whole
 from jaxbandit.loop import faults
 from jaxbandit.loop.freshness import is_built_in
 from jaxbandit.loop.overflow import Guard
@@ -64,7 +64,8 @@ class RunFunctions:
         blank, steps = zeros._replace(agent=parts.agent), self.options.steps
         recorded = settled(
             tuple(
-                recorder.first_record(states.agent, blank, steps) for recorder in parts.recorders
+                recorder.first_record(whole(states.agent), blank, steps)
+                for recorder in parts.recorders
             ),
             lambda recorded: self._recorded(recorded, states.agent, blank),
         )
@@ -89,7 +90,10 @@ class RunFunctions:
     def _recorded(self, recorded: tuple[Any, ...], state: Any, step: Step) -> tuple[Any, ...]:
         return tuple(
             conformed(
-                type(recorder).__name__, "update", record, recorder.update(record, state, step)
+                type(recorder).__name__,
+                "update",
+                record,
+                recorder.update(record, whole(state), step),
             )
             for recorder, record in zip(self.parts.recorders, recorded, strict=True)
         )
@@ -111,7 +115,7 @@ class RunFunctions:
                 verdicts.append(jnp.asarray(parts.stop.done(monitor, step.t.astype(int)), bool))
         if parts.agent.offers("done"):
             with jax.enable_x64(precision.agent):
-                verdicts.append(jnp.asarray(parts.agent.done(state, step.t), bool))
+                verdicts.append(jnp.asarray(parts.agent.done(whole(state), step.t), bool))
         chex.assert_rank(
             verdicts, 0, custom_message="`done` gives one bool.", exception_type=TypeError
         )
@@ -120,11 +124,11 @@ class RunFunctions:
     def _reports(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Any:
         pairs = zip(self.parts.recorders, recorded, strict=True)
         return self._finals(state, recorded, key), [
-            r.run_snapshots(record, state) for r, record in pairs
+            r.run_snapshots(record, whole(state)) for r, record in pairs
         ]
 
     def _finals(self, state: Any, recorded: tuple[Any, ...], key: Array) -> Named:
-        parts, key = self.parts, jax.random.fold_in(key, 2**32 - 1)
+        parts, state, key = self.parts, whole(state), jax.random.fold_in(key, 2**32 - 1)
 
         def recommend() -> Array:
             with jax.enable_x64(self.options.precision.agent):
@@ -137,7 +141,9 @@ class RunFunctions:
         return finals
 
     def _interval_means(self, state: Any, step: Step) -> Named:
-        return _merged(recorder.interval_means(state, step) for recorder in self.parts.recorders)
+        return _merged(
+            recorder.interval_means(whole(state), step) for recorder in self.parts.recorders
+        )
 
     def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named, Array]:
         parts = self.parts
@@ -210,8 +216,8 @@ class RunFunctions:
         if self.parts.can_stop and self.options.checks:
             # A stopped run may go on for a while, and nothing that it does then counts.
             bad = jnp.where(carry.stopped_at == 0, after.bad_leaf, carry.bad_leaf)
-            whole = after._replace(bad_leaf=bad)
-            bad = lax.cond(after.stopped_at == t, lambda: _flag_state(whole).bad_leaf, lambda: bad)
+            last = after._replace(bad_leaf=bad)
+            bad = lax.cond(after.stopped_at == t, lambda: _flag_state(last).bad_leaf, lambda: bad)
             after = after._replace(bad_leaf=bad)
         after = after._replace(window=jax.tree.map(jnp.add, after.window, interval_means))
         window = {name: jnp.where(span > 0, 0, total) for name, total in after.window.items()}
@@ -224,7 +230,7 @@ class RunFunctions:
     def snapshots(self, span: Array, curves: Named, carry: Carry) -> Named:
         pairs = zip(self.parts.recorders, carry.recorded, strict=True)
         return _merged(
-            recorder.run_snapshots(own, _last_state(carry)) for recorder, own in pairs
+            recorder.run_snapshots(own, whole(_last_state(carry))) for recorder, own in pairs
         ) | {
             name: curves[name] / span if name in carry.window else curves[name]
             for name in self.options.per_run

@@ -10,6 +10,7 @@ from jax import Array
 from jaxbandit.core.bookkeeping import is_bookkeeping
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.recorder import Named, Recorder
+from jaxbandit.core.states import arrays_only
 from jaxbandit.sampling import random_argmax
 from jaxbandit.vectorize.program import is_key
 
@@ -168,7 +169,7 @@ class Trace(Recorder):
 def named_leaves(state: Any, prefix: str = "state") -> Named:
     """Return a state's arrays, without its bookkeeping, under the names that `replay` uses."""
     named = {}
-    for path, leaf in jax.tree.leaves_with_path(state, is_bookkeeping):
+    for path, leaf in jax.tree.leaves_with_path(arrays_only(state), is_bookkeeping):
         if not (is_key(leaf) or is_bookkeeping(leaf)):
             steps = (jax.tree_util.keystr((step,), simple=True) for step in path)
             named["_".join([prefix, *filter(None, steps)])] = leaf

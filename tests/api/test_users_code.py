@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Annotated, Optional
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import xarray as xr
 from scipy import stats
@@ -224,3 +226,44 @@ def test_jaxs_gamma_draws_are_exact_and_the_same_with_plain_vmap():
     assert abs(np.corrcoef(draws[:, 5:].T)[0, 1]) < 0.03
     plain = jb.simulate(Drawing(), **study, plain_vmap=True).draws.values[0, 0]
     assert np.isclose(plain, draws, rtol=1e-3).mean() > 0.9999
+
+
+class WithNetwork(jb.Agent):
+    def init(self, arms, horizon):
+        network = eqx.nn.MLP(1, arms, 4, 1, activation=lambda x: x * x, key=jax.random.key(0))
+        return network, optax.adam(0.1).init(eqx.filter(network, eqx.is_array))
+
+    def select(self, key, state, t):
+        return jnp.where(t < 100, t % 3, jnp.argmax(state[0](jnp.ones(1))))
+
+    def update(self, state, pull):
+        slope = eqx.filter_grad(lambda f: (f(jnp.ones(1))[pull.arm] - pull.reward) ** 2)(state[0])
+        change, memory = optax.adam(0.1).update(slope, state[1])
+        return eqx.apply_updates(state[0], change), memory
+
+
+def test_an_equinox_network_in_the_state():
+    agent = agents.Delayed(agents.Batched(WithNetwork(), 2), agents.UniformDelay(0, 2))
+    metrics = {"top": lambda state, step: state.inner.inner[0](jnp.ones(1))[1]}
+    result = jb.simulate(agent, envs.Gaussian([0, 1, 0], 0), runs=8, steps=110, metrics=metrics)
+    assert result.last_optimal.all() and abs(result.run_top - 1).max() < 0.2
+
+
+@pytest.mark.parametrize("kind", [float, jax.Array])
+def test_filter_grad_reaches_a_field_given_as_an_array(kind):
+    class Leaning(agents.PolicyAgent, agents.AveragingAgent):
+        theta: kind
+
+        def probabilities(self, state, t):
+            return jnp.array([self.theta, 1 - self.theta])
+
+    def chance(agent):
+        run = jb.rollout(agent, envs.Bernoulli([0, 1]), jax.random.key(0), 1)
+        return jnp.where(run.arm == 0, run.probability, 1 - run.probability).sum()
+
+    assert eqx.filter_grad(chance)(Leaning(jnp.array(0.5))).theta == 1
+
+
+def test_a_message_names_the_class_that_was_called():
+    with pytest.raises(TypeError, match=r"^LUCB\.delta must be"):
+        agents.LUCB(delta="x")

@@ -1,5 +1,6 @@
 from typing import Any, NamedTuple, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -8,6 +9,7 @@ from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE
 from jaxbandit.core.context import ContextualAgent, reads_context
 from jaxbandit.core.forwarding import Forwarding
+from jaxbandit.core.states import arrays_only, whole
 
 
 class Copies(NamedTuple):
@@ -52,18 +54,22 @@ class PerContext(Forwarding[Copies], ContextualAgent[Copies]):
                 f"PerContext needs a context that is one whole number, as Cases gives, got "
                 f"{jax.tree.map(jax.typeof, context)}."
             )
-        copies = jax.vmap(lambda: self.agent.init(arms, horizon), axis_size=self.contexts)()
+        copies = jax.vmap(
+            lambda: arrays_only(self.agent.init(arms, horizon)), axis_size=self.contexts
+        )()
         return Copies(copies, jnp.zeros(self.contexts, jnp.int32), jnp.zeros(()))
 
     def prepare(self, key: Array, state: Copies) -> Copies:
         keys = jax.random.split(key, self.contexts)
-        return state._replace(inner=jax.vmap(lambda *a: self.agent.prepare(*a))(keys, state.inner))
+        return state._replace(
+            inner=eqx.filter_vmap(lambda *a: self.agent.prepare(*a))(keys, whole(state.inner))
+        )
 
     def view(self, state: Copies, t: Scalar, context: Any) -> tuple[Any, Array]:  # type: ignore[override]
         case = jnp.asarray(context).astype(jnp.int32)
         t = state.seen[case] + 1
         t = t if jnp.issubdtype(t.dtype, jnp.floating) else t.astype(int)
-        return jax.tree.map(lambda x: x[case], state.inner), t
+        return whole(jax.tree.map(lambda x: x[case], arrays_only(state.inner))), t
 
     def _changed(self, state: Copies, pull: Pull, method: Any, count: int) -> Copies:
         (copy, t), case = (
@@ -78,7 +84,11 @@ class PerContext(Forwarding[Copies], ContextualAgent[Copies]):
             return stack.at[case].set(entry)
 
         flag = jnp.where((case >= 0) & (case < self.contexts), state.context_out_of_range, jnp.nan)
-        return Copies(jax.tree.map(written, state.inner, new), state.seen.at[case].add(count), flag)
+        return Copies(
+            jax.tree.map(written, *arrays_only((state.inner, new))),
+            state.seen.at[case].add(count),
+            flag,
+        )
 
     def update(self, state: Copies, pull: Pull) -> Copies:
         return self._changed(state, pull, self.agent.update, 1)
@@ -87,5 +97,5 @@ class PerContext(Forwarding[Copies], ContextualAgent[Copies]):
         return self._changed(state, pull, self.agent.remove, -1)
 
     def discount(self, state: Copies, factors: Array) -> Copies:
-        inner = jax.vmap(lambda copy: self.agent.discount(copy, factors))(state.inner)
+        inner = eqx.filter_vmap(lambda copy: self.agent.discount(copy, factors))(whole(state.inner))
         return state._replace(inner=inner, seen=state.seen * factors.min())

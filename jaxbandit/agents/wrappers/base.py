@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxbandit.core.agent import Agent, Pull, State
 from jaxbandit.core.forwarding import Forwarding
-from jaxbandit.core.states import settled
+from jaxbandit.core.states import arrays_only, on_arrays, settled, whole
 
 
 class Wrapper(Forwarding[State]):
@@ -65,4 +65,7 @@ class _Undoing(Wrapper):
 
 def when(condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
     """Return `change(state)` if the condition holds, and otherwise the state."""
-    return lax.cond(condition, change, lambda same: same, settled(state, change))
+    change = on_arrays(change)
+    return whole(
+        lax.cond(condition, change, lambda same: same, settled(arrays_only(state), change))
+    )

@@ -15,7 +15,7 @@ from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, STEPS
 from jaxbandit.core.context import reads_context
 from jaxbandit.core.spec import Spec
-from jaxbandit.core.states import settled
+from jaxbandit.core.states import arrays_only, on_arrays, settled, whole
 from jaxbandit.sampling import categorical, uniform, uniform_index
 
 
@@ -46,7 +46,7 @@ class Batched(Wrapper[Batch]):
         return self.agent.probabilities(inner, jnp.asarray(t, int))
 
     def init(self, arms: int, horizon: int) -> Batch:
-        inner = jax.tree.map(jnp.asarray, self.agent.init(arms, horizon))
+        inner = whole(jax.tree.map(jnp.asarray, arrays_only(self.agent.init(arms, horizon))))
         return Batch(inner, self._frozen_probabilities(inner, 1), inner, jnp.int32(0))
 
     def prepare(self, key: Array, state: Batch) -> Batch:
@@ -189,9 +189,9 @@ class Delayed(Wrapper[Pending]):
             due = jnp.where(places == place, -1, due)
             return self.agent.update(inner, arrived), due, oldest_age(due), count + 1
 
-        start = settled((inner, due, oldest_age(due), 0), deliver)
-        inner, due, _, _ = lax.while_loop(lambda carry: carry[2] >= 0, deliver, start)
-        return Pending(inner, queue, due)
+        start = settled((arrays_only(inner), due, oldest_age(due), 0), on_arrays(deliver))
+        inner, due, _, _ = lax.while_loop(lambda carry: carry[2] >= 0, on_arrays(deliver), start)
+        return Pending(whole(inner), queue, due)
 
 
 def with_timing_of(design: Agent, model: Agent) -> Agent:
