@@ -254,3 +254,15 @@ def test_glr_explores_as_its_authors_do_and_m_ucb_restarts_every_arm():
         assert 3 * least == pytest.approx(np.sqrt((restarts + 1) * 3 * np.log(5000) / 5000))
     state = fed(Restarting(UCB(), agents.WindowTest(2, 0.5)), 2, [(1, 1), (0, 0), (0, 1)])
     assert state.inner.count.tolist() == [0, 0]
+
+
+def test_a_floor_and_a_fixed_control_both_hold():
+    greedy, env = agents.EpsilonGreedy(0), envs.Bernoulli([0.1, 0.2, 0.9])
+    for agent in (
+        agents.FixedControl(Floor(greedy, 0.1), 0.3),
+        Floor(agents.FixedControl(greedy, 0.3), 0.1),
+    ):
+        state = fed(agent, 3, [(2, 1)])
+        np.testing.assert_allclose(agent.probabilities(state, 2), [0.3, 0.1, 0.6], rtol=1e-6)
+    with pytest.raises(ValueError, match="cannot keep all its promises"):
+        jb.simulate(agents.FixedControl(Floor(greedy, 0.3), 0.5), env, runs=1, steps=1)

@@ -1,6 +1,7 @@
 """Rules on the chances with which arms are assigned."""
 
 import abc
+import functools
 import math
 from typing import Any, NamedTuple, final
 
@@ -81,12 +82,70 @@ class _Reassigning(Wrapper):
         return method == "probabilities" or super().offers(method)
 
     @abc.abstractmethod
-    def reassign(self, probabilities: Array, t: Scalar) -> Array: ...
+    def reassign(self, probabilities: Array, t: Scalar) -> Array:
+        """Return the chances that keep this wrapper's promise."""
+
+    def _promises(self) -> list["_Reassigning"]:
+        """Return this wrapper and those within it that promise some arm a chance."""
+        found: list[Any] = []
+        agent: Agent = self
+        while isinstance(agent, Wrapper):
+            found, agent = found + [agent] * isinstance(agent, Floor | FixedControl), agent.agent
+        return found
+
+    def validate(self, arms: int, horizon: int) -> None:
+        super().validate(arms, horizon)
+        controls = [x for x in self._promises() if isinstance(x, FixedControl)]
+        floors = [
+            values_of(x.minimum, horizon).max(0) for x in self._promises() if isinstance(x, Floor)
+        ]
+        if len(floors) + len(controls) < 2 or any(np.shape(x) not in ((), (arms,)) for x in floors):
+            return
+        least = functools.reduce(np.maximum, floors, np.zeros(arms))
+        for control in controls:
+            is_met, least[control.arm % arms] = (
+                least[control.arm % arms] <= control.share,
+                control.share,
+            )
+            if (
+                not is_met
+                or least.sum() > 1 + 1e-7
+                or len({x.arm for x in controls}) < len(controls)
+            ):
+                raise ValueError(
+                    f"{self!r} cannot keep all its promises: a control's share must be at least "
+                    "its floor, and all shares and floors must add up to at most 1."
+                )
+
+    def _keeping_all(self, probabilities: Array, t: Scalar) -> Array:
+        """Give each arm what any promise says, and share the rest as the innermost agent would."""
+        arms = jnp.arange(len(probabilities))
+
+        def promised(wrappers: list[Any]) -> tuple[Array, Array]:
+            least, fixed = jnp.zeros_like(probabilities), arms < 0
+            for x in wrappers:
+                if isinstance(x, Floor):
+                    least = jnp.maximum(least, jnp.asarray(at_step(x.minimum, t)))
+                else:
+                    least, fixed = (
+                        jnp.maximum(least, (arms == x.arm) * x.share),
+                        fixed | (arms == x.arm),
+                    )
+            return least, fixed
+
+        least, fixed = promised(self._promises())
+        spare = jnp.where(
+            fixed, 0, jnp.maximum(probabilities - promised(self._promises()[1:])[0], 0)
+        )
+        spare = jnp.where(spare.sum() < 1e-6, ~fixed, spare)
+        return least + jnp.maximum(1 - least.sum(), 0) * spare / jnp.maximum(spare.sum(), 1e-30)
 
     def select(self, key: Array, state: Any, t: Scalar) -> Array:
         return categorical(key, self.probabilities(state, t))
 
     def probabilities(self, state: Any, t: Scalar) -> Array:
+        if len(self._promises()) > 1 and not isinstance(self, Explicit):
+            return self._keeping_all(self.delegate.probabilities(state, t), t)
         if (agent := self.delegate).offers("probabilities"):
             return self.reassign(agent.probabilities(state, t), t)
         return self.reassign(chance_of_being_best(agent.posterior(state)), t)
