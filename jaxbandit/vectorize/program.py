@@ -5,6 +5,8 @@ import contextvars
 import dataclasses
 import functools
 import hashlib
+import itertools
+import os
 import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -21,6 +23,7 @@ _CALLS = {"jit", "closed_call", "call", "custom_jvp_call", "custom_vjp_call", "r
 _MAKES_MUTABLE = {"new_ref", "empty_ref"}
 OPAQUE = "opaque-"  # starts the fingerprint of a program that calls back into Python
 
+_PROCESS, _UNIQUE = uuid.uuid4().hex, itertools.count()  # a draw while tracing would be refused
 _REWRITES = contextvars.ContextVar("rewrites", default=True)
 
 
@@ -278,7 +281,7 @@ def fingerprint(programs: Iterable[Program], *details: Any) -> str:
     """
     programs = list(programs)
     if any("callback" in op.name for p in programs for op in p.walk()):
-        return OPAQUE + uuid.uuid4().hex
+        return f"{OPAQUE}{_PROCESS}-{os.getpid()}-{next(_UNIQUE)}"
     digest = hashlib.sha256(repr(details).encode())
 
     def write(*items: Any) -> None:

@@ -144,7 +144,7 @@ def test_ctrl_c_during_a_garbage_collection_is_not_lost():
 
     def made(env, steps):
         Interrupted()
-        return agents.UCB()
+        return jb.agents.UCB()
 
     with pytest.raises(KeyboardInterrupt):
         jb.simulate(made, envs.Bernoulli([0.2, 0.5, 0.7]), runs=10**5, steps=10**6)

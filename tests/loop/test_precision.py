@@ -40,7 +40,7 @@ ROWS = np.random.default_rng(0).integers(100, size=(5000, 2)) / 100
     ids=repr,
 )
 def test_which_problems_are_widened(env, steps, wide):
-    assert scale_of(env, steps, CodeVersion()).wide == wide
+    assert scale_of(env, steps, CodeVersion()).float64 == wide
 
 
 @pytest.mark.parametrize(("env", "steps"), [(TESTBED, 10**7), (envs.Bernoulli([0.8, 0.9]), 10**6)])
