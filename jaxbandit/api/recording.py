@@ -1,6 +1,6 @@
 """From what a user asks to keep to the engine's recorders."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -8,17 +8,21 @@ import numpy as np
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import PROBABILITY, require
+from jaxbandit.core.code_digest import code_digest
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import has_contexts, has_steady_means
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.spec import specs_in
+from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.execution.cell import Cell
 from jaxbandit.loop import faults
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.recording import recorders
 from jaxbandit.recording.estimates import estimators
 from jaxbandit.recording.metrics import Average, Reading, averaged
 from jaxbandit.recording.names import require_free
+from jaxbandit.results.collect import AVERAGED, BEST_ARM
 
 
 def _probabilities(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
@@ -63,6 +67,13 @@ def listed(keep: Any) -> list[Any]:
     return [keep] if isinstance(keep, str | Recorder | type) else list(keep or ())
 
 
+def _identifies(parts: Any) -> bool:
+    """Say whether an agent or a stop rule aims to name the best arm."""
+    if isinstance(parts, Agent) and parts.offers("done") and parts.offers("recommend"):
+        return True
+    return any(x.identifies for x in specs_in(parts) if isinstance(x, Agent | StopRule))
+
+
 class Recording:
     """What a study keeps."""
 
@@ -75,30 +86,55 @@ class Recording:
                 raise ValueError(f"keep has no option {name!r}. {suggestion(name, KEEPS)}")
         texts = {name for name in names if isinstance(name, str)}
         texts |= {"means"} if "estimates" in texts else set()
-        self._judges = "recommendation" in texts
-        self._makers = [
-            _always(recorders.Totals()),
-            *(KEEPS[name] for name in KEEPS if name in texts),
-        ]
-        self._makers.append(_always(*(name for name in names if isinstance(name, Recorder))))
+        self._asked, self._own = texts, [x for x in names if isinstance(x, Recorder)]
         self._made: dict[Any, tuple[Recorder, ...]] = {}
+        self._unasked: set[str] = set()
+        self._identifies = False
         self.metrics = _checked(metrics)
-        self.averaged = [name for name, f in self.metrics.items() if isinstance(f, averaged)]
 
-    def kept(self, agent: Agent, env: Environment, steps: int, stop: Any) -> tuple[Recorder, ...]:
-        identifies = agent.offers("done") or any(
-            getattr(part, "identifies", False) for part in specs_in((agent, stop))
-        )
-        case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities"), identifies
+    def add_unasked(self, parts: Iterable[Any], envs: Iterable[Environment], steps: int) -> None:
+        """Record what a reader of this kind of study expects, for all its agents alike."""
+        if any(map(_identifies, parts)):
+            self._identifies, self._unasked = True, self._unasked | {"recommendation"}
+        if any(env.overall_means(steps) is not None for env in envs):
+            self._unasked |= {"hindsight_regret"}
+
+    def kept(self, agent: Agent, env: Environment, steps: int) -> tuple[Recorder, ...]:
+        case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities")
         if case not in self._made:  # some take a pass over the environment
-            unasked = identifies and not self._judges and not has_contexts(env)
-            makers = self._makers + [_recommendation] * unasked
-            self._made[case] = tuple(x for make in makers for x in make(agent, env, steps))
+            no_best_arm = "recommendation" in self._unasked and has_contexts(env)
+            names = self._asked | (self._unasked - ({"recommendation"} if no_best_arm else set()))
+            made = (x for name in KEEPS if name in names for x in KEEPS[name](agent, env, steps))
+            self._made[case] = recorders.Totals(), *made, *self._own
         return self._made[case]
+
+    def attributes(self, cells: Iterable[Cell]) -> dict[str, dict[str, Any]]:
+        """Return, for each variable, what it averages and what measured it."""
+        found: dict[str, dict[str, Any]] = {}
+        for cell in {cell.run: cell for cell in cells}.values():
+            for name, place in cell.run.sources.items():
+                if name not in found:
+                    found[name] = self._definition(cell.job.parts.recorders[place])
+                    found[name] |= AVERAGED if name in cell.run.interval_means else {}
+                    found[name] |= BEST_ARM if name == "error" and self._identifies else {}
+        return found
+
+    def _definition(self, recorder: Recorder) -> dict[str, Any]:
+        kinds = {
+            recorders.Recommendation: "recommendation",
+            recorders.HindsightRegret: "hindsight_regret",
+        }
+        if type(recorder).__module__ == recorders.__name__:
+            return (
+                {"unasked": 1} if kinds.get(type(recorder)) in self._unasked - self._asked else {}
+            )
+        is_metric = isinstance(recorder, Average | Reading)
+        name = type(recorder).__name__ if is_metric else repr(recorder)
+        return {"recorded_by": name, "code": str(code_digest(recorder))}
 
     def measured(self, float64: bool) -> tuple[Recorder, ...]:
         return tuple(
-            (Average if name in self.averaged else Reading)(name, function, float64)
+            (Average if isinstance(function, averaged) else Reading)(name, function, float64)
             for name, function in self.metrics.items()
         )
 

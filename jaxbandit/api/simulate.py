@@ -106,13 +106,16 @@ def simulate(
         require_usable(executor)
     least = sum(6 * len(at) + 2 * runs for at in recorded.values())
     require_memory(8 * len(named_agents) * len(named_envs) * least, "The result", collect.LESS)
-    pairings = {n: _pairings(named_agents, named_envs, n, recording, stop) for n in horizons}
+    pairings = {n: _pairings(named_agents, named_envs, n, stop) for n in horizons}
+    for n, pairs in pairings.items():
+        recording.add_unasked([stop, *(x.agent for _, x in pairs)], named_envs.values(), n)
     preparer = Preparer(seed, dtype, rewrite=not plain_vmap)
     keeper = store if isinstance(store, Store | None) else Store(store)
 
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
         precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
-        parts = parts._replace(recorders=parts.recorders + recording.measured(precision.agent))
+        kept = recording.kept(parts.agent, parts.env, horizon)
+        parts = parts._replace(recorders=kept + recording.measured(precision.agent))
         run_options = RunOptions(horizon, precision, checks, ("regret", "reward") if levels else ())
         return preparer.cell(name, parts, run_options, runs, recorded[horizon], levels)
 
@@ -130,7 +133,7 @@ def simulate(
 
     studies = [
         labels.study(
-            collectors[n].variables(len(named_agents), recording.averaged) | traces,
+            collectors[n].variables(len(named_agents), recording.attributes(cells[n])) | traces,
             named_agents,
             named_envs,
             cells[n],
@@ -165,7 +168,6 @@ def _pairings(
     agents: dict[str, Any],
     envs: dict[str, Environment],
     steps: int,
-    recording: Recording,
     stop: StopRule | None,
 ) -> list[tuple[str, Participants]]:
     """Return each agent in each environment, checked."""
@@ -179,6 +181,6 @@ def _pairings(
             agent = arguments.agent_for(agent_name, given, env, steps)
             require_suited(agent, env, steps)
             watcher = arguments.stop_for(stop, agent, env, steps)
-            parts = Participants(agent, env, recording.kept(agent, env, steps, stop), watcher)
+            parts = Participants(agent, env, (), watcher)
             pairings.append((f"{agent_name} in {env_name}", parts))
     return pairings

@@ -44,9 +44,14 @@ class RunFunctions:
     """The run's functions. Users' code is traced in its side's precision, the rest in 64 bits."""
 
     def __init__(
-        self, parts: Participants, key: Array, options: RunOptions, adapters: dict[str, Any]
+        self,
+        parts: Participants,
+        key: Array,
+        options: RunOptions,
+        adapters: dict[str, Any],
+        sources: dict[str, int],
     ) -> None:
-        self.parts, self.key, self.options = parts, key, options
+        self.parts, self.key, self.options, self.sources = parts, key, options, sources
         self.interaction = Interaction(
             parts.agent, parts.env, options.steps, options.precision, **adapters
         )
@@ -135,13 +140,22 @@ class RunFunctions:
                 return jnp.asarray(parts.agent.recommend(self.interaction.agent_key(key), state))
 
         finals: Named = {}
-        for recorder, record in zip(parts.recorders, recorded, strict=True):
+        for place, (recorder, record) in enumerate(zip(parts.recorders, recorded, strict=True)):
             found = recorder.final_values(record, state, key, recommend)
             finals |= checked_finals(recorder, found, finals, parts.env.arms)
+            self.sources |= dict.fromkeys(found, place)
         return finals
 
+    def _merged(self, parts: Iterable[Named]) -> Named:
+        """Join the recorders' values, and note which recorder each comes from."""
+        merged: Named = {}
+        for place, part in enumerate(parts):
+            merged |= part
+            self.sources |= dict.fromkeys(part, place)
+        return merged
+
     def _interval_means(self, state: Any, step: Step) -> Named:
-        return _merged(
+        return self._merged(
             recorder.interval_means(whole(state), step) for recorder in self.parts.recorders
         )
 
@@ -225,11 +239,11 @@ class RunFunctions:
 
     def _curves(self, carry: Carry) -> Named:
         pairs = zip(self.parts.recorders, carry.recorded, strict=True)
-        return carry.window | _merged(recorder.point_values(own) for recorder, own in pairs)
+        return carry.window | self._merged(recorder.point_values(own) for recorder, own in pairs)
 
     def snapshots(self, span: Array, curves: Named, carry: Carry) -> Named:
         pairs = zip(self.parts.recorders, carry.recorded, strict=True)
-        return _merged(
+        return self._merged(
             recorder.run_snapshots(own, whole(_last_state(carry))) for recorder, own in pairs
         ) | {
             name: curves[name] / span if name in carry.window else curves[name]
@@ -284,7 +298,3 @@ def _flag_nans(carry: Carry, values: Iterable[tuple[int, Array]]) -> Carry:
     for leaf, value in values:
         bad = jnp.maximum(bad, jnp.max(jnp.isnan(value) * np.int32(leaf + 1), initial=0))
     return carry._replace(bad_leaf=bad)
-
-
-def _merged(parts: Any) -> Named:
-    return {name: value for part in parts for name, value in part.items()}

@@ -37,6 +37,7 @@ class TracedRun(Traced):
     snapshots: PackedLayout
     totals: PackedLayout
     interval_means: list[str]  # the curves that are sums over a span
+    sources: dict[str, int]  # the recorder that each variable comes from
     state_names: list[str]
     options: RunOptions
 
@@ -52,7 +53,7 @@ class TracedRun(Traced):
     @property
     def details(self) -> Any:
         layouts = [list(layout) for layout in (self.curves, self.snapshots, self.totals)]
-        return layouts, self.state_names, self.options
+        return layouts, sorted(self.sources.items()), self.state_names, self.options
 
     @functools.cached_property
     def cost(self) -> int:

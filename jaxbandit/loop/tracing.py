@@ -43,6 +43,7 @@ def _trace(parts: Participants, options: RunOptions, adapters: dict[str, Any]) -
     numbers, static = parts.split(options.precision)
     key = jax.eval_shape(philox.key)
     t = jax.ShapeDtypeStruct((), np.int32)
+    sources: dict[str, int] = {}
     key_kinds: list[Any] = []  # of each leaf of the carry; None for a plain array
 
     # Between steps a key in a state is held as its data, so that the carry is plain arrays.
@@ -57,7 +58,7 @@ def _trace(parts: Participants, options: RunOptions, adapters: dict[str, Any]) -
         return jax.tree.unflatten(structure, map(leaf, leaves, key_kinds))
 
     def run(numbers: list[Array], key: Array) -> RunFunctions:
-        return RunFunctions(Participants.joined(numbers, static), key, options, adapters)
+        return RunFunctions(Participants.joined(numbers, static), key, options, adapters, sources)
 
     def start(numbers: list[Array], key: Array) -> Carry:
         carry = run(numbers, key).start()
@@ -93,6 +94,7 @@ def _trace(parts: Participants, options: RunOptions, adapters: dict[str, Any]) -
         PackedLayout(sorted(snapshots.items())),
         PackedLayout(sorted(totals.items())),
         list(carry.window),
+        sources,
         [jax.tree_util.keystr(path) for path, _ in leaves],
         options,
     )

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from jaxbandit.plot import style
 from jaxbandit.plot.over_runs import distribution
@@ -63,13 +64,13 @@ def error_rate(
     logy: bool = True,
     math: bool = False,
 ) -> style.Drawn:
-    """Draw the chance of naming a worse arm: against the budget if there are several, or else δ."""
+    """Draw the chance of naming a worse arm: against the budget, against δ, or for each agent."""
     if "horizon" in result.dims:
         ax = curves(result, "error", ax=ax, env=env)
         ax.set_xlabel("Budget", **style.plain())
     else:
         ax = _against_delta(result, ax, env)
-    if logy:  # with room for an agent that never erred
+    if logy and ax.get_ylabel():  # with room for an agent that never erred
         least = 10 ** np.floor(-np.log10(float(result.runs.max())))
         top = ax.get_ylim()[1]
         ax.set_yscale("symlog", linthresh=least, linscale=0.4)
@@ -78,12 +79,35 @@ def error_rate(
 
 
 def _against_delta(result: xr.Dataset, ax: Axes | None, env: Any) -> style.Drawn:
-    result = style.chosen(result, env, single=True)
+    result = style.chosen(result, env)
     deltas = _deltas(result).values[:, 0]
     if len(levels := np.unique(deltas[deltas > 0])) < 2:
-        raise ValueError("Give simulate a list of steps, or agents with several values of delta.")
+        return _for_each_agent(result, ax)
+    result = style.chosen(result, env, single=True)
     result = result.drop_vars([name for name in result.coords if str(name).endswith("_delta")])
     result = result.assign_coords(agent_δ=("agent", deltas))
     ax = parameter_study(result, "error", ax=ax, parameter="δ", logx=True)
     _with_key(ax, ax.plot(levels, levels, ":", color="0.2", label="error = δ")[0])
+    return ax
+
+
+def _for_each_agent(result: xr.Dataset, ax: Axes | None) -> style.Drawn:
+    """Draw each error rate with Wilson's interval, which has a width even at a rate of 0."""
+    reader = reading.Reader(result)
+    rates, labels = reader.known_final("error")[0][reader.exists], style.pair_labels(reader)
+    runs = np.maximum((reader.has_run & ~reader.left_out("error")).sum(-1)[reader.exists], 1)
+    pull, ax = reading.Z95**2 / runs, style.axes(ax, 1.8 + 0.35 * len(labels))
+    centres = (rates + pull / 2) / (1 + pull)
+    margins = np.sqrt(pull * rates * (1 - rates) + pull**2 / 4) / (1 + pull)
+    for i, look in enumerate(style.looks_of(reader)):
+        ax.plot(centres[i] + margins[i] * np.array([-1, 1]), [i, i], color=look["color"])
+        ax.plot(rates[i], i, "o", color=look["color"], clip_on=False)
+    keys = [Line2D([], [], color="0.3", marker="o", label="with its 95% interval")]
+    if np.isfinite(deltas := _deltas(result).values[reader.exists]).any():
+        rows = np.arange(len(labels))
+        keys.append(ax.vlines(deltas, rows - 0.45, rows + 0.45, "0.2", ":", label="δ"))  # type: ignore[arg-type]
+    ax.set_yticks(range(len(labels)), [style.wrapped(x, 32) for x in labels], **style.plain())
+    ax.set(ylim=(len(labels) - 0.5, -0.5), xlim=(0, None))
+    style.label_axes(ax, style.title_of("error") + style.omission([reader], "error"), "")
+    style.legend(ax, keys)
     return ax

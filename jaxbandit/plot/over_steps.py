@@ -42,10 +42,8 @@ def curves(
         means, errors = finals[:, reader.exists]
         recorded = ~np.isnan(means)
     else:
-        steps, means = reader.steps, reader.curve(variable)[reader.exists]
-        has_errors = f"{variable}_se" in result
-        errors = reader.curve(f"{variable}_se")[reader.exists] if has_errors else means * np.nan
-        recorded = reader.has_step[reader.exists]  # joined results may each have their own steps
+        steps = reader.steps  # joined results may each have their own, and stopped runs fewer
+        means, errors, recorded = (x[reader.exists] for x in reader.running_curve(variable))
     result, labels = reader.result, style.pair_labels(reader)
     if quantiles and (f"{variable}_quantile" not in result or result["quantile"].size < 2):
         raise ValueError(
@@ -54,7 +52,7 @@ def curves(
     bounds = _lai_robbins(result, variable) if lower_bound else []
     ax = style.axes(ax)
     keys: list[Any] = []
-    looks = style.looks_of(reader, markers=by_horizon or len(steps) == 1)
+    looks = style.looks_of(reader, markers=by_horizon or recorded.sum(-1).min() <= 1)
 
     if len(labels) > style.MOST_LINES:  # too many to tell apart, so one collection and no bands
         points = [np.c_[steps[own], y[own]] for y, own in zip(means, recorded, strict=True)]
@@ -74,12 +72,19 @@ def curves(
                 style.band(ax, steps[own], mean[own], error[own], look["color"], logy)
             keys += [style.band_key()] if np.isfinite(errors).any() else []
         if quantiles:
-            keys.append(_quantile_bands(ax, readers, reader.exists, variable, looks))
+            keys.append(_quantile_bands(ax, readers, reader.exists, variable, looks, recorded))
     for constant in bounds:
-        bound = ax.plot(steps, constant * np.log(steps), "-.", color="0.35", linewidth=1)[0]
+        shown = steps[recorded.any(0)]
+        bound = ax.plot(shown, constant * np.log(shown), "-.", color="0.35", linewidth=1)[0]
         bound.set_label(f"Lai–Robbins bound, {constant:.3g} ln t")
         keys.append(bound)
     title = style.title_of(variable) + style.omission(readers, variable)
+    if (
+        "stopped" in result
+        and not by_horizon
+        and (variable == "optimal" or reader.is_mean_over_steps(variable))
+    ):
+        title += "\nof the runs still going"
     style.label_axes(ax, "Horizon" if by_horizon else "Step", title, logx, logy)
     style.legend(ax, lines, keys)
     return style.lettered(ax, math)
@@ -104,13 +109,14 @@ def _quantile_bands(
     drawn: np.ndarray,
     variable: str,
     looks: list[dict[str, Any]],
+    recorded: np.ndarray,
 ) -> Any:
     reader, every_step = readers[-1], np.concatenate([part.steps for part in readers])
     spread = np.concatenate(
         [part.curve(f"{variable}_quantile", "quantile") for part in readers], -1
     )
-    for every, look in zip(spread[drawn], looks, strict=True):
-        steps, rows = every_step[own := ~np.isnan(every[0])], every[:, own]
+    for every, look, shown in zip(spread[drawn], looks, recorded, strict=True):
+        steps, rows = every_step[own := shown & ~np.isnan(every[0])], every[:, own]
         ax.fill_between(steps, rows[0], rows[-1], color=look["color"], alpha=0.07, linewidth=0)
         ax.plot(steps, rows[[0, -1]].T, color=look["color"], linewidth=0.7, linestyle=(0, (1, 2)))
     low, high = 100 * reader.result["quantile"].values[[0, -1]]

@@ -13,6 +13,7 @@ from matplotlib.colors import LogNorm
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.plot import style
 from jaxbandit.results import reading
+from jaxbandit.results.directions import more_is_better
 
 Line = tuple[str, np.ndarray, np.ndarray, np.ndarray]  # label, x, mean, error
 
@@ -234,6 +235,7 @@ def heatmap(
     ax: Axes | None = None,
     env: Any = None,
     log: bool = False,
+    maximise: bool | None = None,
     math: bool = False,
 ) -> style.Drawn:
     """Draw performance over two parameters, of agents or environments, and star the best cell."""
@@ -252,8 +254,9 @@ def heatmap(
             "Select them with result.sel."
         )
     table, ax = cells.pivot(index="y", columns="x", values="value"), style.axes(ax)
-    more_is_better = reading.more_is_better(variable)
-    colours = "viridis" if more_is_better else "viridis_r"
+    more = more_is_better(variable, maximise)
+    title += "\n(the star marks the least)" * (more is None)
+    colours = "viridis" if more else "viridis_r"
     image = ax.imshow(
         table,
         cmap=colours,
@@ -263,9 +266,7 @@ def heatmap(
         interpolation="nearest",
     )
     ax.figure.colorbar(image, ax=ax).set_label(title, **style.plain())
-    row, column = np.unravel_index(
-        (np.nanargmax if more_is_better else np.nanargmin)(table), table.shape
-    )
+    row, column = np.unravel_index((np.nanargmax if more else np.nanargmin)(table), table.shape)
     ax.plot(column, row, "*", color="black", markeredgecolor="white", markersize=11)
     for axis, values in ((ax.xaxis, table.columns), (ax.yaxis, table.index)):
         shown = np.arange(0, len(values), -(-len(values) // 10))

@@ -13,6 +13,7 @@ from jaxbandit.loop.run_results import CellResults, PackedLayout
 _FIRST = "reward optimal regret reward_se optimal_se regret_se run_reward run_regret".split()
 INTERVAL_MEANS = ("reward", "optimal", "probability")
 AVERAGED = {"cell_methods": "step: mean"}  # as the CF conventions mark a mean over an interval
+BEST_ARM = {"aim": "best arm"}  # marks `error` in a study of agents that try to name it
 LESS = "Record less with record_at=100, drop keep= or quantiles=, or split the runs or the grid."
 
 
@@ -85,13 +86,13 @@ class Collector:
                 if name + suffix in self.arrays:
                     self.arrays[name + suffix][self.index[cell], ..., : values.shape[-1]] = values
 
-    def variables(self, agents: int, averaged: Sequence[str]) -> dict[str, Any]:
+    def variables(self, agents: int, attributes: dict[str, Any]) -> dict[str, Any]:
         variables = {}
         for name in dict.fromkeys([*_FIRST, *self.arrays]):
             array = self.arrays[name].astype(self.types[name], copy=False)
             variables[name] = (
                 ("agent", "env", *self.dims[name]),
                 array.reshape(agents, -1, *array.shape[1:]),
-                AVERAGED if name in (*INTERVAL_MEANS, *averaged) else {},
+                attributes.get(name, {}),
             )
         return variables

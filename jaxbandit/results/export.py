@@ -81,6 +81,8 @@ def _rows(
         place, rows[0][0] = list(text.columns).index(name), rows[0][0].capitalize()
         for row, entry in zip(rows[1:], column, strict=True):
             row[place] = bold % escape(entry.text) if entry.best else escape(entry.text)
+    if _entries(table) and table.columns.name:
+        rows[0][0] += escape(f" ({table.columns.name})")
     return rows
 
 
@@ -113,7 +115,7 @@ def to_csv(table: pd.DataFrame, math: bool = False) -> str:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
     if entries := _entries(table):
-        parts = {"": "mean", "_se": "se", "_best": "best"}
+        parts = {"": "mean", "_se": "se", "_least" if table.columns.name else "_best": "best"}
         table = pd.DataFrame(
             {
                 name + suffix: column.map(operator.attrgetter(part))

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxbandit.results.reading import Reader, by_horizon, more_is_better
+from jaxbandit.results.directions import more_is_better
+from jaxbandit.results.reading import Reader, by_horizon
 from jaxbandit.results.tables import differences, require_level
 
 
@@ -47,14 +48,16 @@ def table(
     """Return agents × environments, as mean ± standard error, for `jb.export`.
 
     In each column the best is marked, and so is each agent that the test of `compare` does not
-    find worse at this `level`. Less is better, except for `reward` and `optimal`, or if `maximise`.
+    find worse at this `level`. `maximise` says which way is better. For a variable of your own it
+    is otherwise less, and the table's heading says so.
     """
     require_level(level)
-    sign = -1 if more_is_better(variable, maximise) else 1
+    more = more_is_better(variable, maximise)
+    sign = -1 if more else 1
     columns: dict[tuple[int, int], pd.Series] = {}
     for part in by_horizon(result):
         reader = Reader(part)
-        reader.require_stopped(variable)
+        reader.require_rankable(variable)
         mean, error = reader.known_final(variable)
         best = np.argmin(np.where(np.isnan(mean), np.inf, sign * mean), 0)
         found = differences(reader, variable, best)
@@ -65,4 +68,5 @@ def table(
             entries = map(Entry, mean[:, j].tolist(), error[:, j].tolist(), marked[:, j].tolist())
             columns[j, len(columns)] = pd.Series(list(entries), name=name)
     made = pd.concat([columns[place] for place in sorted(columns)], axis=1)
+    made.columns.name = f"{variable}, least marked" if more is None else None
     return made.set_axis(pd.Index(reader.result.agent.values, name="agent"))

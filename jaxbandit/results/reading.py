@@ -13,9 +13,10 @@ import pandas as pd
 import xarray as xr
 
 from jaxbandit.core.suggestions import suggestion
-from jaxbandit.results.collect import AVERAGED, INTERVAL_MEANS
+from jaxbandit.results.collect import AVERAGED, BEST_ARM, INTERVAL_MEANS
 
 Z95 = 1.959964
+_FEW_RUNS = 10  # a curve ends once fewer are still going
 _AT_STOP = ("stopped_at", "error", "simple_regret")  # known only for a run that has ended
 _JOIN = "Join results along agent or env, or pool them with jb.combine."
 
@@ -45,10 +46,6 @@ def with_dimensions(result: xr.Dataset) -> xr.Dataset:
     return result.transpose("agent", "env", ...)
 
 
-def more_is_better(variable: str, maximise: bool | None = None) -> bool:
-    return variable in ("reward", "optimal") if maximise is None else maximise
-
-
 def by_horizon(result: xr.Dataset) -> list[xr.Dataset]:
     if "horizon" not in getattr(result, "dims", ()):
         return [result]
@@ -74,6 +71,18 @@ def mean_and_error(values: np.ndarray, where: Any = True) -> tuple[np.ndarray, n
     mean = values.sum(-1, where=where) / count
     squares = ((values - mean[..., None]) ** 2).sum(-1, where=where)
     return mean, np.sqrt(squares / (count - 1) / count)
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def weighted_runs(values: np.ndarray, weights: Any, where: Any = True) -> np.ndarray:
+    """Return values whose plain mean over runs is the weighted one, with its standard error.
+
+    This is the delta method for a ratio of totals, so they can also be subtracted in pairs.
+    """
+    weights, where = np.broadcast_to(weights, values.shape), np.broadcast_to(where, values.shape)
+    share = weights / weights.sum(-1, where=where, keepdims=True)
+    mean = np.sum(share * values, -1, where=where, keepdims=True)
+    return mean + (values - mean) * share * where.sum(-1, keepdims=True)
 
 
 class Reader:
@@ -273,6 +282,31 @@ class Reader:
         with np.errstate(invalid="ignore", divide="ignore"):
             return values / self._lengths if variable == "reward" else values
 
+    def weights(self, variable: str) -> Any:
+        """Return each run's weight. A mean for each step counts every step that was taken alike."""
+        is_mean = (
+            self.is_mean_over_steps(variable.removeprefix("run_")) and variable != "run_reward"
+        )
+        return self._lengths if is_mean and "stopped_at" in self.result else None
+
+    def for_means(self, values: np.ndarray, variable: str) -> np.ndarray:
+        """Adjust the runs' values so that their plain mean is the variable's figure."""
+        weights = self.weights(variable)
+        return values if weights is None else weighted_runs(values, weights, self.has_run)
+
+    @property
+    def identifies(self) -> bool:
+        """Whether the study's aim was to name the best arm."""
+        return "error" in self.result and BEST_ARM.items() <= self.result["error"].attrs.items()
+
+    def require_rankable(self, variable: str) -> None:
+        self.require_stopped(variable)
+        if variable == "optimal" and self.identifies:
+            raise ValueError(
+                "These agents aim to name the best arm, not to pull it. Rank them by 'error', or "
+                "for their last pull by 'last_optimal'."
+            )
+
     def whole_runs(self, variable: str, *dims: str) -> np.ndarray:
         """Return each run's final value, and refuse a result whose steps have been cut."""
         values = self.of_runs(variable, *dims)
@@ -293,6 +327,40 @@ class Reader:
             )
         return values
 
+    @np.errstate(invalid="ignore", divide="ignore")
+    def running_curve(self, name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return a curve, its standard error, and the steps at which it says something.
+
+        A stopped run adds 0 to a mean over steps, so that is taken over the runs still going.
+        """
+        mean = self.curve(name)
+        error = self.curve(f"{name}_se") if f"{name}_se" in self.result else mean * np.nan
+        if "stopped_at" not in self.result or not self.span.any():
+            return mean, error, self.has_step
+        first = self.steps - self.span  # the step before each record's first
+        if not (name in INTERVAL_MEANS or self.is_mean_over_steps(name)):
+            return mean, error, self.has_step & (first < self._last_pull.max())
+        going, share, square = np.zeros((3, *mean.shape))
+        for pair in map(tuple, np.argwhere(self.exists)):
+            ends, span = np.sort(self._lengths[pair][self.has_run[pair]]), self.span[pair]
+            low, high = (np.searchsorted(ends, x, "right") for x in (first[pair], self.steps))
+            sums, squares = (
+                np.diff(np.r_[0, np.cumsum(x)][[low, high]], axis=0)[0] for x in (ends, ends**2)
+            )
+            within, before = high - low, first[pair]  # runs that stop inside the record's span
+            going[pair], later = len(ends) - low, len(ends) - high
+            share[pair] = (later + (sums - within * before) / span) / len(ends)
+            square[pair] = (
+                later + (squares - 2 * before * sums + within * before**2.0) / span**2
+            ) / len(ends)
+        ratio, runs = mean / share, self.runs[..., None]
+        variance = np.maximum(error**2 - ratio**2 * (square - share**2) / (runs - 1), 0)
+        return (
+            ratio,
+            np.sqrt(variance) / share,
+            self.has_step & (going >= np.minimum(runs, _FEW_RUNS)),
+        )
+
     def at_last_step(self, values: np.ndarray) -> np.ndarray:
         last = np.where(self.has_step, self.steps, 0).argmax(-1)
         return np.take_along_axis(values, last[..., None], -1)[..., 0]
@@ -305,7 +373,8 @@ class Reader:
         unknown = np.full(self.exists.shape, np.nan)
         found, applies = (unknown, unknown), np.zeros(self.exists.shape, bool)
         if self.name_over_runs(variable):
-            found = mean_and_error(self.of_runs(variable), self.has_run & ~self.left_out(variable))
+            values = self.for_means(self.of_runs(variable), variable)
+            found = mean_and_error(values, self.has_run & ~self.left_out(variable))
             applies = self.totals_apply(variable) & ~np.isnan(found[0])
             if applies[self.exists].all():
                 return found

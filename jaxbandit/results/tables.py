@@ -27,7 +27,9 @@ def _figures(result: xr.Dataset) -> list[str]:
         elif not name.endswith("_se") and name != "recommended":
             of_runs.append(name.removeprefix("run_") if name != "last_optimal" else "optimal")
     names = list(dict.fromkeys(curves + of_runs))
-    return sorted(names, key=lambda name: {"reward": 0, "regret": 1}.get(name, 2))
+    return sorted(
+        names, key=lambda name: {"reward": 0, "regret": 1, "hindsight_regret": 2}.get(name, 3)
+    )
 
 
 def _require_agreement(reader: Reader, regret: np.ndarray) -> None:
@@ -62,7 +64,8 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
 
     `reward` is the mean per step, `regret` the total, and `optimal` the share of runs whose last
     pull was a best arm. Whatever else was kept follows. A figure that a slice cannot give is NaN.
-    `stopped_at`, `error` and `simple_regret` leave out the `unstopped` runs.
+    `stopped_at`, `error` and `simple_regret` leave out the `unstopped` runs. A study that aims to
+    name the best arm has `error` in place of `optimal`.
     """
     return _stacked(result, [_summary(Reader(part)) for part in by_horizon(result)])
 
@@ -70,6 +73,8 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
 def _summary(reader: Reader) -> pd.DataFrame:
     columns: dict[str, Any] = {}
     for name in _figures(reader.result):
+        if name == "optimal" and reader.identifies:  # their last pull may be a rival's
+            continue
         columns[name], columns[f"{name}_se"] = reader.final(name)
     if all(np.isnan(column).all() for column in columns.values()):
         raise ValueError(
@@ -119,8 +124,9 @@ def differences(reader: Reader, variable: str, base: Any) -> Differences:
     Runs are paired if they have the same seed and number. Without any, the test is Welch's.
     """
     _require_same_problems(reader)
-    reader.require_stopped(variable)
-    values, other = reader.whole_runs(variable), (base, np.arange(reader.exists.shape[1]))
+    reader.require_rankable(variable)
+    values = reader.for_means(reader.whole_runs(variable), variable)
+    other = (base, np.arange(reader.exists.shape[1]))
     defined = reader.exists & reader.exists[other]
     defined[other] = False
     if (apart := defined & (reader.horizon != reader.horizon[other])).any():
