@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib.metadata
+import itertools
 import logging
 import platform
 import sys
@@ -108,7 +109,14 @@ def combine_(
     from jaxbandit.results.netcdf import load, save
     from jaxbandit.results.tables import summary
 
-    save(result := combine(list(map(load, files))), out)
+    results = list(map(load, files))
+    pairs = [set(itertools.product(x.agent.values.flat, x.env.values.flat)) for x in results]
+    if len(set().union(*pairs)) < sum(map(len, pairs)):  # some runs are to be pooled
+        unpoolable = ["quantile", "trace_run", "trace_step"]
+        if any(dim in x.dims for x in results for dim in unpoolable):
+            print("Quantiles and traces cannot be pooled, so they stay in the jobs' own files.")
+        results = [x.drop_dims(unpoolable, errors="ignore") for x in results]
+    save(result := combine(results), out)
     _print_table(summary(result))
     print(f"Wrote\n  {out}")
 

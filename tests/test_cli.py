@@ -122,7 +122,9 @@ def test_nested_grids_schedules_and_lists_of_means(tmp_path):
 
 def test_an_array_of_jobs_over_horizons_is_combined(command, tmp_path):
     plots = '[[plots]]\ntype = "curves"\n[[plots]]\ntype = "distribution"\nhorizon = 20\n'
-    (tmp_path / "s.toml").write_text(STUDY.replace("= 20", "= [10, 20]") + plots, encoding="utf-8")
+    (tmp_path / "s.toml").write_text(
+        STUDY.replace("= 20", "= [10, 20]\nquantiles = [0.5]") + plots, encoding="utf-8"
+    )
     for seed in "12":
         command("run", "s.toml", "--seed", seed)
     assert "runs: 200" in command("combine", "results/s-1.nc", "results/s-2.nc", "--out", "all.nc")

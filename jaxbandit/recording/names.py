@@ -12,7 +12,7 @@ _RESERVED = frozenset(
     span line_style stop_rule run_in_job reward optimal regret pulls payout probability contrast
     hindsight_regret realised_regret recommended simple_regret error stopped stopped_at true_mean
     sample_mean ipw_mean aw_mean two_point_mean reward_quantile regret_quantile
-    last_optimal""".split()
+    last_optimal from_env code_of_agent code_of_env code_of_stop""".split()
 )
 _PREFIXES = ("_", "agent_", "env_", "trace_", "run_")
 

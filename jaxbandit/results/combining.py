@@ -1,5 +1,6 @@
 """`combine`: one result from several jobs."""
 
+import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator
@@ -9,14 +10,15 @@ import numpy as np
 import xarray as xr
 
 from jaxbandit.execution.machine import require_memory
+from jaxbandit.results import likeness
 from jaxbandit.results.collect import INTERVAL_MEANS
-from jaxbandit.results.labels import MADE_BY, as_column, is_missing, narrowest
+from jaxbandit.results.labels import FROM_ENV, MADE_BY, as_column, is_missing, narrowest
 from jaxbandit.results.reading import Reader, by_horizon
 
 _CELL = ("agent", "env", "horizon")
 _JOINED = ("step", "quantile", "trace_run", "trace_step")
 _REBUILT = {*_CELL, *_JOINED, "run", "run_in_job", "arm", "arm_name", "line_style"}
-_REBUILT |= {"steps", "runs", "seed", "span"}
+_REBUILT |= {"steps", "runs", "seed", "span", *likeness.TEXTS}
 
 
 def final_values(result: xr.Dataset) -> xr.Dataset:
@@ -204,10 +206,21 @@ class _Combination:
         found: dict[str, Any] = {
             dim: np.array(self.labels[dim], object) for dim in ("agent", "env")
         }
+        for name, dims in likeness.TEXTS.items():
+            if texts := likeness.merged_texts(results, name):
+                rows = [
+                    texts.get(key, "") for key in itertools.product(*map(self.labels.get, dims))
+                ]  # type: ignore[arg-type]
+                found[name] = (
+                    dims,
+                    np.array(rows, object).reshape([len(self.labels[x]) for x in dims]),
+                )
+        fitted = found.get(FROM_ENV, ((), [""] * self.shape[0]))[1]
         made = ~is_missing(self.agreed(MADE_BY, (), "only one job made its agent for the problem"))
         for name in sorted(names, key=lambda name: name != "stop_rule"):  # the plainest cause first
             if name.startswith(("agent_", "env_")) or name == "precision":
-                found[name] = self._parameter(name, made.reshape(self.shape))
+                varies = np.array([name in x.split() for x in fitted])[:, None, None]
+                found[name] = self._parameter(name, made.reshape(self.shape) | varies)
             else:
                 found[name] = self._variable((), self.agreed(name, (), f"their {name} differs"))
         if any("arm_name" in result.coords for result in results):
@@ -258,11 +271,17 @@ class _Combination:
         return mean, error
 
     def _having(self, name: str) -> list[tuple[int, _Part]]:
+        """Return the parts that have a variable, or none if only some added it unasked."""
         having = [(i, part) for i, part in enumerate(self.parts) if name in part.reader.result]
         jobs = np.bincount(
             np.concatenate([part.cells for _, part in having]), minlength=len(self.jobs)
         )
         for cell in np.flatnonzero((jobs > 0) & (jobs < self.jobs))[:1].tolist():
+            if all(
+                "unasked" in part.reader.result[name.removesuffix("_se")].attrs
+                for _, part in having
+            ):
+                return []
             raise ValueError(
                 f"The runs of {self.named(cell)} cannot be pooled: only some jobs kept {name}. "
                 f"Drop it with result.drop_vars."
@@ -272,11 +291,13 @@ class _Combination:
     def variables(self) -> dict[str, xr.Variable]:
         found: dict[str, xr.Variable] = {}
         for name in map(str, _union(part.reader.result.data_vars for part in self.parts)):
-            if name in found:
+            if name in found or not (having := self._having(name)):
                 continue
-            having = self._having(name)
             result = having[0][1].reader.result
-            like, dims = result[name], tuple(map(str, result[name].dims[2:]))
+            like, dims = result[name].copy(deep=False), tuple(map(str, result[name].dims[2:]))
+            like.attrs = {
+                k: x for _, part in having for k, x in part.reader.result[name].attrs.items()
+            }
             if "run" not in dims and f"{name}_se" in result:
                 mean, error = self._pooled(name, dims)
                 found[name], found[f"{name}_se"] = (
@@ -325,6 +346,8 @@ def combine(results: Iterable[xr.Dataset]) -> xr.Dataset:
     horizons = np.unique(np.concatenate([reader.horizon[reader.exists] for reader in readers]))
     if with_horizons := len(horizons) > 1 or any("horizon" in r.coords for r in results):
         readers = [Reader(final_values(reader.result)) for reader in readers]
+    likeness.require_same_definitions(results)
+    likeness.require_same_selections([reader.result for reader in readers])
     combination = _Combination(readers, with_horizons)
     coordinates = combination.coordinates()
     return xr.Dataset(combination.variables(), coordinates, _provenance(results))

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import jax
@@ -11,11 +11,15 @@ import xarray as xr
 
 from jaxbandit.core import describe
 from jaxbandit.core.agent import Agent
+from jaxbandit.core.code_digest import code_digest
+from jaxbandit.core.confidence import AssumesNoise, fitted
+from jaxbandit.core.spec import specs_in
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.version import FORMAT_VERSION, __version__
 
 MADE_BY = "agent_made_by"  # the function, for an agent that is made for each problem
+FROM_ENV = "from_env"  # the parameters that an agent or its stop rule took from each environment
 
 
 def is_missing(values: np.ndarray) -> np.ndarray:
@@ -83,6 +87,37 @@ def _arm_coordinates(envs: Sequence[Any]) -> dict[str, Any]:
     return {"arm": index, "arm_name": (("env", "arm"), table)}
 
 
+def _agent_rows(given: Any, stop: Any, cells: Sequence[Cell]) -> tuple[list[dict[str, Any]], str]:
+    """Return an agent's parameters in each environment, and the names of those taken from it."""
+
+    def row(agent: Any, rule: Any) -> dict[str, Any]:
+        made = {} if isinstance(given, Agent) else {MADE_BY: describe.label(given)}
+        rest = describe.parameters(rule, "agent_stop") if rule else {}
+        return describe.parameters(agent, "agent") | made | rest
+
+    if isinstance(given, Agent) and not any(
+        isinstance(x, AssumesNoise) for x in specs_in((given, stop))
+    ):
+        return [row(given, stop)], ""
+    jobs = (cell.job for cell in cells)
+    rows = [row(x.parts.agent, fitted(stop, x.parts.env, x.options.steps)) for x in jobs]
+    left_open = (
+        [k for k, x in row(given, stop).items() if x != x] if isinstance(given, Agent) else []
+    )
+    return rows, " ".join(k for k in left_open if rows[0].get(k, math.nan) == rows[0].get(k))
+
+
+def _code_digests(parts: Iterable[Any]) -> list[str]:
+    known: dict[Any, str] = {}  # the members of a sweep have the same code
+
+    def digest(part: Any) -> str:
+        leaves, structure = jax.tree.flatten(part)
+        key = structure, *(id(x) for x in leaves if not isinstance(x, float))
+        return known[key] if key in known else known.setdefault(key, str(code_digest(part)))
+
+    return list(map(digest, parts))
+
+
 def study(
     variables: dict[str, Any],
     agents: dict[str, Any],
@@ -95,24 +130,23 @@ def study(
     pair, shape, job = ("agent", "env"), (len(agents), len(envs)), cells[0].job
     words = np.array(["float32", "float64"], object)
     flags = np.array([cell.job.options.precision[:2] for cell in cells], int).reshape(*shape, 2)
-    agent_rows = [
-        [describe.parameters(given, "agent")]
-        if isinstance(given, Agent)
-        else [
-            describe.parameters(cell.job.parts.agent, "agent") | {MADE_BY: describe.label(given)}
-            for cell in cells[i * len(envs) : (i + 1) * len(envs)]
-        ]
-        for i, given in enumerate(agents.values())
+    own_cells = (cells[i : i + len(envs)] for i in range(0, len(cells), len(envs)))
+    described = [
+        _agent_rows(x, stop, own) for x, own in zip(agents.values(), own_cells, strict=True)
     ]
-    if stop:
-        rule = describe.parameters(stop, "agent_stop")
-        agent_rows = [[row | rule for row in rows] for rows in agent_rows]
+    texts = {
+        FROM_ENV: ("agent", [names for _, names in described]),
+        "code_of_agent": ("agent", _code_digests(agents.values())),
+        "code_of_env": ("env", _code_digests(envs.values())),
+        "code_of_stop": (pair, np.full(shape, str(code_digest(stop)))),
+    }
     with_arms = any("arm" in dims for dims, *_ in variables.values())
     spans = np.diff(job.record_at, prepend=0).astype(np.int32)
     coordinates = {
         "agent": np.array(list(agents), object),
         "env": np.array(list(envs), object),
-        **_parameter_coordinates("agent", agent_rows),
+        **_parameter_coordinates("agent", [rows for rows, _ in described]),
+        **{k: (dims, np.array(x, object)) for k, (dims, x) in texts.items() if any(np.ravel(x))},
         **_parameter_coordinates(
             "env", [[_environment_row(env, "recommended" in variables)] for env in envs.values()]
         ),
