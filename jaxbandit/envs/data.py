@@ -14,7 +14,7 @@ from jaxbandit import sampling
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.describe import digest
 from jaxbandit.core.environment import Environment
-from jaxbandit.core.suggestions import suggestion
+from jaxbandit.envs.features import require_columns
 from jaxbandit.envs.frames import aligned, as_frame, as_names, as_numbers
 from jaxbandit.sampling.choice import position
 from jaxbandit.support import Support
@@ -184,11 +184,9 @@ class Empirical(Environment):
 
 def _column(role: str, value: Any, data: pd.DataFrame | None) -> pd.Series:
     if data is not None:
-        if value not in data.columns:
-            raise ValueError(
-                f"data has no column {value!r}. {suggestion(value, map(str, data.columns))}"
-            )
-        return data[value]
+        if not isinstance(data, pd.DataFrame):
+            raise TypeError(f"data must be a DataFrame, as from pd.read_csv, got {data!r:.60}.")
+        return data[require_columns("data", data, [value])[0]]
     of_tuples = isinstance(value, list) and all(isinstance(item, tuple) for item in value)
     if not (of_tuples and role == "arm") and np.ndim(value) != 1:
         raise TypeError(

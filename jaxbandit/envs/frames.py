@@ -1,5 +1,6 @@
 """Reading users' arrays and DataFrames, with errors that give a bad cell's place."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,10 @@ from jax import Array
 
 
 def as_frame(what: str, data: Any) -> pd.DataFrame:
+    if hasattr(data, "toarray"):  # a sparse matrix
+        if math.prod(data.shape) > 2**31:
+            raise ValueError(f"{what} must have at most 2³¹ numbers, got the shape {data.shape}.")
+        data = data.toarray()
     if isinstance(data, str) or np.ndim(data if not isinstance(data, Mapping) else [[0]]) != 2:
         raise TypeError(f"{what} must be a 2-D array or a DataFrame, got shape {np.shape(data)}.")
     frame = pd.DataFrame(np.asarray(data) if isinstance(data, Array) else data)
@@ -17,7 +22,7 @@ def as_frame(what: str, data: Any) -> pd.DataFrame:
     return frame
 
 
-def as_numbers(what: str, frame: pd.DataFrame) -> np.ndarray:
+def as_numbers(what: str, frame: pd.DataFrame, advice: str = "") -> np.ndarray:
     """Return the frame as floats, or an error that gives the place of its first bad cell."""
     columns = [
         column.astype(str) if column.dtype.kind in "mM" else column for _, column in frame.items()
@@ -31,6 +36,7 @@ def as_numbers(what: str, frame: pd.DataFrame) -> np.ndarray:
         problem = "a missing value" if pd.isna(cell) else f"'{cell}', which is not a finite number,"
         raise ValueError(
             f"{what} has {problem} in row {frame.index[row]}, column '{frame.columns[column]}'."
+            + advice
         )
     return values
 

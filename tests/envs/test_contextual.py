@@ -60,8 +60,8 @@ def test_each_run_takes_every_row_once_in_a_fair_order():
     "make, message",
     [
         (
-            lambda: envs.Classification(FRAME, [0, 1, 0]),
-            "'cat', which is not a finite number, in row 0, column 'kind'",
+            lambda: envs.Classification(FRAME.assign(b=["?", "1", "2"]), "kind"),
+            r"'\?', which is not a finite number, in row 0, column 'b'",
         ),
         (
             lambda: envs.Classification(FRAME.assign(b=[1, None, 2]), "kind"),
