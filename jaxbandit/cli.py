@@ -80,10 +80,10 @@ def _run_study(path: Path, out: Path, resume: bool, **options: Any) -> None:
     if resume:  # a user's file; the bundled ones are tested
         study.rehearse()
     out.mkdir(parents=True, exist_ok=True)
-    result = study.simulate(store=out / "work" if resume else None, **options)
+    result = study.simulate(**(options := options | {"store": out / "work" if resume else None}))
     _print_table(summary(result))
     name = path.stem + (f"-{options['seed']}" if "seed" in options else "")
-    print("Wrote", *study.write(result, out, name), sep="\n  ")
+    print("Wrote", *study.write(result, out, name, **options), sep="\n  ")
 
 
 @app.command()
@@ -166,11 +166,11 @@ def show(
     """Print a saved result's summary, and plot its curves."""
     from jaxbandit.results.netcdf import load
     from jaxbandit.results.tables import summary
-    from jaxbandit.studies.drawing import draw
+    from jaxbandit.studies.drawing import figure_of, write_picture
 
     result, picture = load(file), out or file.with_name(f"{file.stem}-curves.png")
     _print_table(summary(result))
-    draw(result, picture, [])
+    write_picture(figure_of(result, []), picture)
     print(f"Wrote\n  {picture}")
 
 
@@ -191,9 +191,13 @@ def copy(
     """Copy a bundled study file, as a start for your own."""
     content, target = studies.path_of(name).read_bytes(), to or Path()
     target = target / f"{name}.toml" if target.is_dir() else target
-    with target.open("xb") as file:
-        file.write(content)
-    print(f"Wrote {target}")
+    tables = [path for path in studies.FOLDER.glob("*.csv") if f'"{path.name}"'.encode() in content]
+    copies = {target: content} | {target.with_name(x.name): x.read_bytes() for x in tables}
+    for path, data in copies.items():
+        if path == target or not (path.exists() and path.read_bytes() == data):
+            with path.open("xb") as file:
+                file.write(data)
+        print(f"Wrote {path}")
 
 
 @interruptible()

@@ -83,6 +83,9 @@ def test_run_writes_everything_from_a_windows_file_and_resumes(command, tmp_path
             '{ type = "UniformMeans", arm = 2 }',
             "line 14 (envs[1].means.arm): unknown key 'arm'",
         ),
+        ("1e2", "1e2\nkeep = 3", "line 2 (keep): keep has no option 3"),
+        ('"UCB"', '"BetaThompson"\nalpha = [1, 2]', "alpha = [[1, 2]] for the first"),
+        ('"Bernoulli"', '"Gaussian"\nsd = [1, 2]', "sd = { grid = [1, 2] } for the second"),
         ("1e2", "0", "runs must be at least 1"),
         ("0.7]\n", '0.7]\n[[plots]]\ntype = "heatmap"\nx = "c"\n', "needs the key 'y'"),
         (
@@ -117,7 +120,7 @@ def test_nested_grids_schedules_and_lists_of_means(tmp_path):
     """)
     study = Study.read(path)
     assert len(study.agents) == 4 and [env.arms for env in study.envs.values()] == [2, 3, 1]
-    assert study.options["stop"] == jb.PosteriorStop(0.9)
+    assert study.stops == [jb.PosteriorStop(0.9)]
 
 
 def test_an_array_of_jobs_over_horizons_is_combined(command, tmp_path):
@@ -196,3 +199,42 @@ def test_an_unused_card_is_mentioned_once(tmp_path, monkeypatch, capsys, listed,
     with jax.default_device("cpu"):
         cli.reproduce("all")
     assert capsys.readouterr().err.count("on the CPU, though there is a GPU (NVIDIA T4)") == notes
+
+
+def test_a_csv_beside_the_file_and_values_for_each_arm(command, tmp_path):
+    (folder := tmp_path / "mine").mkdir()
+    command("copy", "from-a-table", "mine")
+    assert Study.read(folder / "from-a-table.toml").envs["customers"].features.shape == (120, 7)
+    (folder / "d.csv").write_text("item ; click\r\nNone; 1\r\nb; 0\r\n;\r\n", encoding="utf-8-sig")
+    (folder / "s.toml").write_text("""
+        runs = 1
+        steps = 1
+        agents = [{ type = "BetaThompson", alpha = [[1, 2]], beta = { grid = [1, 2] } }]
+        envs = [{ type = "Empirical", arm = "item", reward = "click", data = "d.csv" }]
+    """)
+    study = Study.read(folder / "s.toml")
+    assert len(study.agents) == 2 and next(iter(study.envs.values())).arm_names == ("None", "b")
+    (folder / "d.csv").unlink()
+    assert "(envs[1].data): cannot read" in command("run", "mine/s.toml")
+
+
+@pytest.mark.parametrize(
+    "top, plots",
+    [
+        (
+            'stop = { type = "ChernoffStop", delta = [0.1, 0.2] }',
+            ['"stopping_times"', '"error_rate"', '"panels"\nplot = "stopping_times"\nlogx = false'],
+        ),
+        pytest.param(
+            "",
+            ['"estimates"\nagent = "UCB()"', '"power"', '"power_against_reward"'],
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_every_plot_and_a_grid_of_stop_rules(command, tmp_path, top, plots):
+    study = STUDY.replace("steps = 20", f"steps = 2000\n{top}").replace("[0, 0.1]", "[0.5, 1]")
+    tables = "".join(f"[[plots]]\ntype = {plot}\n" for plot in plots)
+    (tmp_path / "s.toml").write_text(study + tables, encoding="utf-8")
+    assert "s.png" in command("run", "s.toml")
+    assert jb.load("results/s.nc").agent.size == (6 if top else 3)

@@ -64,7 +64,8 @@ KEEPS: dict[str, Callable[[Agent, Environment, int], Sequence[Recorder]]] = {
 
 
 def listed(keep: Any) -> list[Any]:
-    return [keep] if isinstance(keep, str | Recorder | type) else list(keep or ())
+    is_list = isinstance(keep, Iterable | None) and not isinstance(keep, str | Recorder | type)
+    return list(keep or ()) if is_list else [keep]
 
 
 def _identifies(parts: Any) -> bool:
@@ -82,7 +83,7 @@ class Recording:
         for name in names:
             if isinstance(name, type):
                 raise TypeError(f"keep holds the class {name.__name__}. Write {name.__name__}().")
-            if not isinstance(name, Recorder) and name not in KEEPS:
+            if not isinstance(name, Recorder) and name not in list(KEEPS):
                 raise ValueError(f"keep has no option {name!r}. {suggestion(name, KEEPS)}")
         texts = {name for name in names if isinstance(name, str)}
         texts |= {"means"} if "estimates" in texts else set()

@@ -1,5 +1,6 @@
 """The figure of a paper."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.ticker import AutoLocator, MaxNLocator
 from jaxbandit.core.checks import Range, require
 from jaxbandit.plot import style
 from jaxbandit.plot.over_steps import curves
+from jaxbandit.results.reading import position
 
 _INCHES = {1: 3.3, 2: 6.9}  # one and two columns of a paper
 _POINTS = 8
@@ -25,13 +27,16 @@ def panels(
     columns: int = 2,
     plot: Callable[..., Axes] = curves,
     sharey: bool = False,
+    env: Any = None,
+    figure: Any = None,
     math: bool = False,
     **options: Any,
 ) -> Figure:
     """Draw a titled panel for each environment, with one legend below them.
 
     The figure is as wide as so many `columns` of a paper, 1 or 2, with text of 8 points. Each
-    panel is `plot(result, variable, **options)`.
+    panel is `plot(result, **options)`, with `variable` if that takes one. `env` chooses some of the
+    environments, and `figure` is a figure or subfigure of your own to draw in.
     """
     from matplotlib import pyplot
 
@@ -39,6 +44,19 @@ def panels(
     if not isinstance(result, xr.Dataset) or "env" not in result.coords:
         raise TypeError(f"Expected a Dataset from jb.simulate, got {type(result).__name__}.")
     names = list(map(str, np.ravel(result.env)))
+    if env is not None:
+        whole = result if "env" in result.dims else result.expand_dims("env")
+        names = [
+            names[position(whole, "env", x)]
+            for x in (env if isinstance(env, list | tuple) else [env])
+        ]
+    leading, takes = [variable], inspect.signature(plot).parameters
+    if getattr(plot, "__module__", "").startswith("jaxbandit."):
+        if "env" not in takes:
+            raise TypeError(
+                f"plot.{plot.__name__} does not draw one environment, so it makes no panel."
+            )
+        leading, options = [], options | ({"variable": variable} if "variable" in takes else {})
     if len(names) > _MOST_PANELS:
         raise ValueError(
             f"A figure takes at most {_MOST_PANELS} environments, got {len(names):,}. "
@@ -47,11 +65,12 @@ def panels(
     rows = -(-len(names) // (1 if columns == 1 else 4 if len(names) in (4, 7, 8) else 3))
     across, width = -(-len(names) // rows), _INCHES[columns]
     height = rows * min(0.62 * width / across + 0.55, 2.1 if columns == 1 else 3)
-    figure = pyplot.figure(figsize=(width, height), layout="constrained")
+    is_own = figure is None
+    figure = figure or pyplot.figure(figsize=(width, height), layout="constrained")
     grid = figure.subplots(rows, across, sharey=sharey, squeeze=False).ravel()
     entries: dict[str, Any] = {}
     for i, (ax, name) in enumerate(zip(grid, names, strict=False)):
-        plot(result, variable, ax=ax, env=name, **options)
+        plot(result, *leading, ax=ax, env=name, **options)
         if own := ax.get_legend():
             labels = (text.get_text() for text in own.get_texts())
             entries |= dict(zip(labels, own.legend_handles, strict=True))
@@ -72,5 +91,6 @@ def panels(
         ncols = style.legend_columns(list(entries), width, _POINTS)
         place = {"loc": "outside lower center", "ncols": ncols, "fontsize": _POINTS}
         style.plain_legend(figure, list(entries.values()), list(entries), **place)
-        figure.set_figheight(height + 0.1 + 1.5 * _POINTS / 72 * -(-len(entries) // ncols))
+        if is_own:
+            figure.set_figheight(height + 0.1 + 1.5 * _POINTS / 72 * -(-len(entries) // ncols))
     return style.lettered(figure, math)

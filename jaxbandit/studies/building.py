@@ -4,30 +4,44 @@ import contextlib
 import inspect
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import optax
 
 from jaxbandit.api.grid import grid
 from jaxbandit.core.describe import label
+from jaxbandit.core.environment import Environment
 from jaxbandit.core.files import user_path
 from jaxbandit.core.schedule import Schedule
 from jaxbandit.core.spec import Spec
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.studies.catalogue import CLASSES
+from jaxbandit.studies.csv_files import read_table
 
 # Fields that hold a list even when they have one value, with its depth.
 _DEPTHS = {
     **dict.fromkeys(["means", "start", "locations", "Piecewise.changes", "arm_names"], 1),
     **dict.fromkeys(
-        ["Empirical.arm", "Empirical.reward", "Empirical.weight", "weights", "labels"], 1
+        [
+            "Empirical.arm",
+            "Empirical.reward",
+            "Empirical.weight",
+            "weights",
+            "labels",
+            "categories",
+            "drop",
+        ],
+        1,
     ),
     **dict.fromkeys(
         ["Piecewise.means", "Table.rewards", "Cases.means", "features", "parameters"], 2
     ),
 }
+_FOR_EACH_ARM = """Gaussian.sd BetaThompson.alpha BetaThompson.beta GaussianThompson.prior_mean
+    GaussianThompson.prior_sd Floor.minimum""".split()
 
 
 class Place(NamedTuple):
@@ -107,33 +121,60 @@ def _optimizer(name: Any, place: Place) -> Any:
     return valid[name]
 
 
-def _alternatives(owner: str, key: str, value: Any, place: Place) -> list[Any]:
+def _alternatives(
+    owner: str, key: str, value: Any, place: Place, arms: Container[int]
+) -> list[Any]:
     depth = _DEPTHS.get(f"{owner}.{key}", _DEPTHS.get(key, 0))
     several = _depth(value) > depth or (
         isinstance(value, list) and any(isinstance(x, dict) for x in value)
     )
+    if isinstance(value, dict) and list(value) == ["grid"]:
+        several, value = isinstance(value["grid"], list), value["grid"]
+    elif f"{owner}.{key}" in _FOR_EACH_ARM and _depth(value) == 1 and len(value) in arms:
+        if all(isinstance(x, int | float) for x in value) and len(value) > 1:
+            raise place.error(
+                f"these {len(value)} values could be one for each arm, or a grid. Write "
+                f"{key} = [{value}] for the first, or {key} = {{ grid = {value} }} for the second."
+            )
     found = []
     for item in value if several else [value]:
         if isinstance(item, dict):
-            found += build(item, place)
+            found += build(item, place, arms=arms)
+        elif isinstance(item, str) and key in ("data", "features", "rewards"):
+            with place.blamed():
+                found.append(read_table(user_path(place.file).parent / user_path(item)))
         else:
             found.append(_optimizer(item, place) if key == "optimizer" else item)
     return found
 
 
-def build(table: Any, place: Place, kind: type = Spec, extra: Iterable[str] = ()) -> list[Any]:
-    """Return every object that the table describes: a list of values makes a grid."""
+def build(
+    table: Any,
+    place: Place,
+    kind: type = Spec,
+    extra: Iterable[str] = (),
+    arms: Container[int] = (),
+) -> list[Any]:
+    """Return every object that the table describes: a list of values makes a grid.
+
+    `arms` holds the numbers of arms that the study's environments have.
+    """
     cls = type_of(
         table, place, {name: cls for name, cls in CLASSES.items() if issubclass(cls, kind)}
     )
     fields = {key: value for key, value in table.items() if key not in ("type", *extra)}
     if cls is not Schedule:
-        place.require_known(fields, [*inspect.signature(cls).parameters, *extra])
-    values = {
-        key: _alternatives(cls.__name__, key, value, place.at(key)) for key, value in fields.items()
-    }
+        names = list(inspect.signature(cls).parameters)
+        if "data" in fields and names[0] in ("features", "rewards") and names[0] not in fields:
+            fields[names[0]] = fields.pop("data")
+        place.require_known(fields, [*names, *extra])
+    values: dict[str, list[Any]] = {}
+    for key in sorted(fields, key=lambda key: key != "means"):
+        values[key] = _alternatives(cls.__name__, key, fields[key], place.at(key), arms)
+        if key == "means" and issubclass(cls, Environment):
+            arms = {x.arms if isinstance(x, Spec) else np.size(x) for x in values[key]}  # type: ignore[attr-defined]
     with place.blamed():
-        return grid(cls, **values)
+        return grid(cls, **{key: values[key] for key in fields})
 
 
 def _filled(template: str, spec: Spec) -> str:
@@ -153,11 +194,13 @@ def tables(document: dict[str, Any], key: str, place: Place) -> list[tuple[Any, 
     return [(table, place.at(key, number)) for number, table in enumerate(found, 1)]
 
 
-def build_all(document: dict[str, Any], key: str, place: Place, kind: type) -> dict[str, Any]:
+def build_all(
+    document: dict[str, Any], key: str, place: Place, kind: type, arms: Container[int] = ()
+) -> dict[str, Any]:
     """All objects under a key, by label. In a `label`, {field} stands for that field's value."""
     named: dict[str, Any] = {}
     for table, here in tables(document, key, place):
-        for spec in build(table, here, kind, extra=["label"]):
+        for spec in build(table, here, kind, ["label"], arms):
             name = _filled(str(table["label"]), spec) if "label" in table else repr(spec)
             if name in named:
                 raise here.error(
