@@ -128,14 +128,14 @@ def _alternatives(
     several = _depth(value) > depth or (
         isinstance(value, list) and any(isinstance(x, dict) for x in value)
     )
+    is_numbers = several and len(value) > 1 and all(isinstance(x, int | float) for x in value)
     if isinstance(value, dict) and list(value) == ["grid"]:
         several, value = isinstance(value["grid"], list), value["grid"]
-    elif f"{owner}.{key}" in _FOR_EACH_ARM and _depth(value) == 1 and len(value) in arms:
-        if all(isinstance(x, int | float) for x in value) and len(value) > 1:
-            raise place.error(
-                f"these {len(value)} values could be one for each arm, or a grid. Write "
-                f"{key} = [{value}] for the first, or {key} = {{ grid = {value} }} for the second."
-            )
+    elif f"{owner}.{key}" in _FOR_EACH_ARM and is_numbers and len(value) in arms:
+        raise place.error(
+            f"these {len(value)} values could be one for each arm, or a grid. Write "
+            f"{key} = [{value}] for the first, or {key} = {{ grid = {value} }} for the second."
+        )
     found = []
     for item in value if several else [value]:
         if isinstance(item, dict):

@@ -255,3 +255,12 @@ def test_the_answers_stay_those_of_float64_solves(dimension, scale, steps):
     env = envs.Gaussian(Awkward(dimension, scale))
     result = jb.simulate(A.LinUCB(), env, runs=8, steps=steps, record_at=1, keep=Sums(dimension))
     assert result.miss.max() < 0.01 and result.stretch.max() < 1e-3  # of a standard deviation
+
+
+@pytest.mark.parametrize(
+    "sizes, message", [((4, 3), "but fails on it"), ((2, 5), r"gives the shape \(5,\)")]
+)
+def test_a_network_of_the_wrong_size_is_refused(sizes, message):
+    agent = agents.ContextualGradientBandit(network=lambda key: eqx.nn.Linear(*sizes, key=key))
+    with pytest.raises(ValueError, match=rf"network must map a context of shape \(2,\).*{message}"):
+        jb.simulate(agent, envs.Gaussian(envs.LinearMeans(3, 2, shared=False)), runs=1, steps=1)
