@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -10,14 +11,12 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxbandit as jb
 from jaxbandit import envs
-from jaxbandit.core.interaction import Interaction
-from jaxbandit.core.states import cast_like
-from jaxbandit.loop.freshness import CodeVersion
-from jaxbandit.loop.participants import Participants
-from jaxbandit.loop.precision import precision_for, scale_of
+from jaxbandit.core.confidence import fitted
+from jaxbandit.core.context import reads_context
 from jaxbandit.vectorize import philox
 
 ROOT = Path(__file__).parents[1]
@@ -35,6 +34,14 @@ class Always(jb.Agent):
 
     def update(self, state, pull):
         return state
+
+
+def mostly_slow(cases, quick=1):
+    """The first few cases of a sweep run by default, and the rest with `-m slow`."""
+    slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+    return [
+        x if i < quick else slow(*x) if type(x) is tuple else slow(x) for i, x in enumerate(cases)
+    ]
 
 
 def assert_agrees(value, error, reference, reference_error=0.0):
@@ -91,26 +98,80 @@ def compiles():
         jax.monitoring.unregister_event_duration_listener(listener)
 
 
-def assert_as_plain_scan(result, agent, env, runs=8):
-    """The study's first runs are those of a plain `lax.scan` of one step, on the same keys."""
-    steps, seed = result.steps.item(), philox.halves(np.uint64(result.seed.item()))
-    precision = precision_for(agent, None, scale_of(env, steps, CodeVersion()), steps, None)
-    numbers, static = Participants(agent, env, ()).split(precision)
+class EveryStep(jb.Recorder):
+    """Keeps each run's arm and reward at every step."""
 
-    def one_run(numbers, run):
-        agent, env, *_ = Participants.joined(numbers, static)
-        key, interaction = philox.key(seed, 0, run), Interaction(agent, env, steps, precision)
+    def first_record(self, state, step, horizon):
+        return step.arm, step.reward
 
-        def step(states, t):
-            after, seen, _ = interaction.step(key, states, t)
-            return cast_like(states, after), (seen.reward, seen.regret)
+    def update(self, record, state, step):
+        return step.arm, step.reward
 
-        return jax.lax.scan(step, interaction.start(key)[0], np.arange(1, steps + 1))[1]
+    def run_snapshots(self, record, state):
+        return {"pulled": record[0], "paid": record[1]}
 
+    def final(self, record, state):
+        return {}
+
+
+def assert_as_plain_scan(agent, env, runs=8, steps=60, **options):
+    """Every step of every run of a study is that of a plain `lax.scan` on the same keys.
+
+    The scan calls only documented methods, on the full state. It follows the study's pulls, so
+    that a near tie which rounding settles the other way counts once.
+    """
+    result = jb.simulate(agent, env, runs=runs, steps=steps, keep=EveryStep(), **options).squeeze(
+        ("agent", "env")
+    )
+    env_float64, float64 = (
+        x.item() == "float64" for x in (result.precision, result.state_precision)
+    )
+    agent, seed = fitted(agent, env, steps), philox.halves(np.uint64(result.seed.item()))
+
+    def cast(tree):
+        return jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, tree)
+
+    def one_step(key, states, row):
+        (state, world), (t, arm) = states, row
+        keys = jax.random.split(jax.random.fold_in(key, t), 4)
+        with jax.enable_x64(env_float64):
+            context, means = env.context(world, t), env.means(world, t)
+            reward = env.reward(keys[1], world, arm, t).astype(float)
+            felt = jb.Pull(arm, reward, t, jax.random.fold_in(keys[3], 2**32 - 1), None, context)
+            world = env.advance(keys[3], env.update(world, felt), t)
+        with jax.enable_x64(float64):
+            seen = cast(context) if reads_context(agent) else None
+            deciding = jb.in_context(agent, seen)
+            choice, offers = deciding.select(keys[0], state, t), deciding.offers("probabilities")
+            chance = deciding.probabilities(state, t)[arm] if offers else None
+            state = deciding.update(state, jb.Pull(arm, cast(reward), t, keys[2], chance, seen))
+        after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), (state, world), states)
+        return after, (choice, reward, means.max() - means[arm])
+
+    def one_run(run, arms):
+        key = philox.key(seed, 0, run)
+        with jax.enable_x64(env_float64):
+            world = env.init(jax.random.fold_in(key, 0))
+            context = env.context(world, jnp.int32(1))
+        with jax.enable_x64(float64):
+            deciding = jb.in_context(agent, cast(context))
+            state = deciding.init(env.arms, steps)
+            if deciding.offers("prepare"):
+                state = deciding.prepare(jax.random.fold_in(key, 2**32 - 2), state)
+            start = jax.tree.map(jnp.asarray, (state, world))
+        rows = np.arange(1, steps + 1, dtype=np.int32), arms
+        return jax.lax.scan(functools.partial(one_step, key), start, rows)[1]
+
+    pulled = result.pulled.values.astype(np.int32)
     with jax.enable_x64(True):
-        lowered = jax.jit(one_run).lower(numbers, np.uint32(0))
+        lowered = jax.jit(one_run).lower(np.uint32(0), pulled[0])
         plain = lowered.compile({"xla_backend_optimization_level": 0})
-        expected = np.array([plain(numbers, np.uint32(run)) for run in range(runs)], float).sum(2)
-    ours = np.c_[result.run_reward.values.ravel(), result.run_regret.values.ravel()][:runs]
-    # Rounding may settle a near tie the other way in a rare run.
-    assert np.isclose(ours, expected, rtol=1e-4, atol=1e-4).all(1).sum() >= runs - 1
+        found = np.array([plain(np.uint32(run), pulled[run]) for run in range(runs)], float)
+    ends = result.stopped_at.values[:, None] if "stopped_at" in result else steps
+    going = np.broadcast_to(np.arange(steps) < ends, pulled.shape)
+    assert (found[:, 0] != pulled)[going].mean() < 0.002
+    np.testing.assert_allclose(result.paid.values[going], found[:, 1][going], rtol=1e-4, atol=1e-4)
+    regret = (found[:, 2] * going).cumsum(1)
+    np.testing.assert_allclose(result.run_regret, regret[:, -1], rtol=1e-4, atol=1e-4)
+    np.testing.assert_allclose(result.regret, regret.mean(0), rtol=1e-4, atol=1e-4)
+    return result

@@ -10,9 +10,10 @@ import pytest
 import jaxbandit as jb
 from benchmarks.catalogue import AGENTS, CONTEXTUAL_AGENTS, ENVIRONMENTS
 from jaxbandit import agents, envs
+from jaxbandit.core.context import reads_context
 from jaxbandit.studies.catalogue import CLASSES
 from jaxbandit.testing import check_agent, check_environment
-from tests.helpers import Always, assert_as_plain_scan
+from tests.helpers import Always, assert_as_plain_scan, mostly_slow
 
 
 def test_the_catalogue_is_complete():
@@ -33,30 +34,27 @@ NESTED = [
 ]
 
 
-@pytest.fixture
-def studies(monkeypatch):
-    """What the checks have simulated, so that the same programs can be held to a plain scan."""
-    made = []
-
-    def simulate(agent, problems, **options):
-        made.append((jb.simulate(agent, problems, **options), agent, problems))
-        return made[-1][0]
-
-    monkeypatch.setattr(jb.testing, "simulate", simulate)
-    return made
+CONTEXTS = {
+    False: envs.Bernoulli([0.2, 0.5, 0.8]),
+    True: envs.Bernoulli(envs.LogisticMeans(3, 3, shared=False)),
+    "PerContext": envs.Bernoulli(envs.Cases([[0.2, 0.5, 0.8], [0.8, 0.5, 0.2]])),
+}
 
 
-@pytest.mark.parametrize("agent", AGENTS + CONTEXTUAL_AGENTS + NESTED, ids=repr)
-def test_built_in_agents(agent, studies):
+@pytest.mark.parametrize(
+    "agent", mostly_slow([NESTED[0], *AGENTS, *CONTEXTUAL_AGENTS, NESTED[1]]), ids=repr
+)
+def test_built_in_agents(agent):
     check_agent(agent, runs=2000)
-    ((result, _, problems),) = studies
-    assert_as_plain_scan(result.sel(env="different arms"), agent, problems["different arms"])
+    assert_as_plain_scan(
+        agent, CONTEXTS.get(type(agent).__name__, CONTEXTS[reads_context(agent)]), 132
+    )
 
 
-@pytest.mark.parametrize("name", ENVIRONMENTS)
-def test_built_in_environments(name, studies):
+@pytest.mark.parametrize("name", mostly_slow(ENVIRONMENTS))
+def test_built_in_environments(name):
     check_environment(ENVIRONMENTS[name], runs=1000)
-    assert_as_plain_scan(*studies[0])
+    assert_as_plain_scan(agents.Uniform(), ENVIRONMENTS[name], 132)
 
 
 COUNTER = itertools.count()

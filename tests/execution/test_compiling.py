@@ -71,7 +71,10 @@ def test_built_in_counts_compile_nothing(make):
         with compiles() as compiled:
             result = jb.simulate(make(n), COINS, runs=8, steps=steps, record_at=record_at)
         assert not compiled
-    assert_as_plain_scan(result, make(n), COINS)
+    assert (
+        result.run_regret.values.ravel().tolist()
+        == assert_as_plain_scan(make(n), COINS, 8, steps).run_regret.values.tolist()
+    )
 
 
 def test_any_record_at_reads_the_same_runs():

@@ -6,11 +6,13 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
+from jaxbandit.loop.precision import RewardScale
 from jaxbandit.vectorize import compat, xla
 from jaxbandit.vectorize.rules.table import RULES
 from tests.helpers import assert_as_plain_scan, run_script
 
 COINS = envs.Bernoulli([0.2, 0.5, 0.7])
+SCALE = RewardScale(False, 1, 0.2, True, 1, 0, 10**5)
 pytestmark = pytest.mark.usefixtures("nothing_compiled")
 
 
@@ -19,8 +21,10 @@ def broken(*args):
 
 
 def check(agent=agents.GaussianThompson(), runs=8, **options):
-    result = jb.simulate(agent, COINS, runs=runs, steps=71, **options)
-    assert_as_plain_scan(result, agent, COINS)
+    checked = assert_as_plain_scan(agent, COINS, runs, 71)
+    if options:
+        result = jb.simulate(agent, COINS, runs=runs, steps=71, **options)
+        np.testing.assert_array_equal(result.run_regret.squeeze(), checked.run_regret)
 
 
 def test_an_unknown_compiler_option_is_left_out(monkeypatch):
@@ -97,3 +101,13 @@ def test_two_arms_in_float64_and_few_lanes_do_not_abort_the_compiler(tmp_path):
         print(run.state_value.dtype, *run.probabilities[-1].values)
     """
     assert run_script(tmp_path, code).split() == ["float64", "0.25", "0.75"]
+
+
+def test_plain_vmap_uses_none_of_the_rewrites(monkeypatch):
+    for name in "lifting.lifted hoisting.hoist_timed batching.evaluate program._chosen".split():
+        monkeypatch.setattr(f"jaxbandit.vectorize.{name}", broken)
+    monkeypatch.setattr("jaxbandit.core.bookkeeping.trim", broken)
+    monkeypatch.setattr("jaxbandit.loop.faults._alternatives", broken)
+    monkeypatch.setattr("jaxbandit.api.preparing.scale_of", lambda *_: SCALE)
+    monkeypatch.setitem(xla.CPU_OPTIONS, "xla_backend_optimization_level", broken)
+    assert_as_plain_scan(agents.Delayed(agents.EpsilonGreedy(), 2), COINS, plain_vmap=True)
