@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+__all__ = ["BINARY", "COUNTS", "NON_NEGATIVE_REAL", "REAL", "UNIT", "Support"]
+
 
 class Support(NamedTuple):
     """All numbers from `low` to `high`, or only the whole ones."""

@@ -27,6 +27,7 @@ from jaxbandit.loop.freshness import is_built_in
 from jaxbandit.results.tables import compare
 from jaxbandit.support import Support
 
+__all__ = ["check_agent", "check_environment"]
 _Z = 5.5  # standard errors; a correct agent fails about one call in 100,000
 
 

@@ -61,3 +61,8 @@ def test_the_paper_example(tmp_path, monkeypatch):
     runpy.run_path(str(script := ROOT / "scripts" / "paper_example.py"), run_name="__main__")
     assert (tmp_path / "figure.pdf").exists() and len(script.read_text("utf-8").splitlines()) < 60
     assert (tmp_path / "table.tex").read_text("utf-8").count(r"\pm") == 15
+
+
+def test_the_reference_is_that_of_the_source():
+    script = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
+    assert script["page"]() == script["PAGE"].read_text("utf-8"), "Run scripts/write_reference.py."

@@ -17,13 +17,17 @@ from jaxbandit.vectorize.program import Program, is_key, trace
 
 
 class Step(NamedTuple):
-    """What happened at one step of one run. Metrics and recorders receive it."""
+    """What happened at one step of one run. Metrics and recorders receive it.
+
+    `means` are the true ones at this step. `probabilities` is what the arm was drawn from, or None
+    if the agent does not say.
+    """
 
     t: Array
     arm: Array
     reward: Array
-    means: Array  # the true means at this step
-    probabilities: Any  # what the arm was drawn from; None unless the agent says
+    means: Array
+    probabilities: Any
     agent: Agent
     context: Any = None
 

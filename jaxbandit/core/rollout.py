@@ -17,12 +17,16 @@ from jaxbandit.core.states import cast_like, whole
 
 
 class Trajectory(NamedTuple):
-    """One entry for each step, and the agent's final state."""
+    """What `rollout` returns: an entry for each step, and the agent's final `state`.
+
+    `regret` is that of each step alone. `probability` is the pulled arm's chance, or None for an
+    agent without `probabilities`.
+    """
 
     arm: Array
     reward: Array
-    regret: Array  # of that step alone
-    probability: Any  # of the pulled arm; None unless the agent has probabilities
+    regret: Array
+    probability: Any
     state: Any
 
 

@@ -13,8 +13,8 @@ from jax.flatten_util import ravel_pytree
 from scipy import optimize, special, stats
 
 import jaxbandit as jb
+from jaxbandit import agents, envs
 from jaxbandit import agents as A
-from jaxbandit import envs
 from tests.helpers import Always, assert_agrees, assert_share
 
 SHARED, SEPARATE = (envs.Gaussian(envs.LinearMeans(3, 2, shared=flag)) for flag in (True, False))
