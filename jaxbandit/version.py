@@ -1,2 +1,2 @@
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 FORMAT_VERSION = 2  # of results and their files

@@ -28,8 +28,8 @@ def _support_of(values: np.ndarray) -> Support:
 class Table(Environment):
     """A steps × arms table of rewards, the same in every run: an array or a DataFrame.
 
-    A step's rewards are its means, so `regret` is against the best arm of each step. For the
-    best fixed arm, use `keep="hindsight_regret"`. A DataFrame's columns name the arms.
+    A step's rewards are its means, so `regret` is against the best arm of each step. The
+    `hindsight_regret` is against the best fixed arm. A DataFrame's columns name the arms.
     """
 
     rewards: np.ndarray
