@@ -54,11 +54,12 @@ def _convert(name: str, allowed: frozenset[Any], value: Any) -> Any:
     if isinstance(value, jax.core.Tracer) or (value is None and NoneType in allowed):
         return value
     if isinstance(value, np.generic | np.ndarray | jax.Array) and value.ndim == 0:
-        if isinstance(value, jax.Array) and value.dtype.kind == "f" and float in allowed:
-            # It is still a float, but Equinox's filters take it for the array that it was.
-            return np.float64(_convert(name, allowed, value.item()))
         if allowed & _ARRAYS and allowed.isdisjoint({int, float, bool}):
             return number_array(name, value)
+        if isinstance(value, jax.Array) and value.dtype.kind == "f" and not allowed <= _STATIC:
+            # It is still a float, but Equinox's filters take it for the array that it was.
+            number = _convert(name, allowed, value.item())
+            return np.float64(number) if isinstance(number, float) else number
         value = value.item()
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if is_number and float in allowed:

@@ -249,19 +249,22 @@ def test_an_equinox_network_in_the_state():
     assert result.last_optimal.all() and abs(result.run_top - 1).max() < 0.2
 
 
-@pytest.mark.parametrize("kind", [float, jax.Array])
-def test_filter_grad_reaches_a_field_given_as_an_array(kind):
+def test_filter_grad_reaches_a_field_given_as_an_array():
     class Leaning(agents.PolicyAgent, agents.AveragingAgent):
-        theta: kind
+        number: float
+        array: jax.Array
+        anything: object
 
         def probabilities(self, state, t):
-            return jnp.array([self.theta, 1 - self.theta])
+            theta = self.number + self.array + self.anything
+            return jnp.array([theta, 1 - theta])
 
     def chance(agent):
         run = jb.rollout(agent, envs.Bernoulli([0, 1]), jax.random.key(0), 1)
         return jnp.where(run.arm == 0, run.probability, 1 - run.probability).sum()
 
-    assert eqx.filter_grad(chance)(Leaning(jnp.array(0.5))).theta == 1
+    slope = eqx.filter_grad(chance)(Leaning(*jnp.full(3, 0.2)))
+    assert (slope.number, slope.array, slope.anything) == (1, 1, 1)
 
 
 def test_a_message_names_the_class_that_was_called():
