@@ -81,15 +81,15 @@ class Ensemble(jb.Agent):
     members: int = 4
 
     def init(self, arms, horizon):
-        return jnp.ones((self.configs, arms)), jnp.ones(arms)
+        return jnp.ones((self.members, arms)), jnp.ones(arms)
 
     def select(self, key, state, t):
-        return jnp.argmax(state[0][jax.random.randint(key, (), 0, self.configs)])
+        return jnp.argmax(state[0][jax.random.randint(key, (), 0, self.members)])
 
     def update(self, state, pull):
         q, n = state
         n = n.at[pull.arm].add(1)
-        noisy = pull.reward + jax.random.normal(pull.key, (self.configs,))
+        noisy = pull.reward + jax.random.normal(pull.key, (self.members,))
         return q.at[:, pull.arm].add((noisy - q[:, pull.arm]) / n[pull.arm]), n
 
 
