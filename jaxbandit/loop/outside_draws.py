@@ -20,7 +20,7 @@ def _numpy_states() -> dict[int, tuple[Any, bytes]]:
 
 def _is_draw(frame: FrameType, event: str, called: Any) -> bool:
     """Say whether this profiling event uses Python's generator or seeds a new one of NumPy's."""
-    if event == "c_call":
+    if event == "c_call" and frame.f_globals.get("__package__") != "equinox":  # it names its calls
         owner, name = getattr(called, "__self__", None), called.__name__
         return issubclass(type(owner), random.Random) or name in ("urandom", "getrandom")
     # NumPy's generators are compiled, but their seeding passes through np.errstate's wrapper.
