@@ -70,7 +70,7 @@ def test_nothing_that_changed_is_answered_from_old_work(tmp_path, computed, monk
 
 
 def test_damaged_files_are_computed_again(tmp_path, computed):
-    sizes, three = {"runs": 1024, "steps": 1000}, jb.grid(agents.UCB, c=[1, 2, 3])  # a task each
+    sizes, three = {"runs": 1024, "steps": 1000}, jb.grid(agents.UCB, c=[1, 2, 3])
     expected = jb.simulate(three, TESTBED, store=tmp_path, **sizes)
     cut, flipped, emptied, *_ = sorted(tmp_path.iterdir())
     cut.write_bytes(cut.read_bytes()[:-8])
@@ -78,7 +78,7 @@ def test_damaged_files_are_computed_again(tmp_path, computed):
     emptied.write_bytes(b"")
     computed.clear()
     xr.testing.assert_identical(jb.simulate(three, TESTBED, store=tmp_path, **sizes), expected)
-    assert len(computed) == 3
+    assert sum(computed) == 3 * 1024
 
 
 def test_a_full_disk_still_gives_the_result_and_leaves_no_scraps(tmp_path, monkeypatch):
