@@ -8,6 +8,7 @@ import contextlib
 import dis
 import functools
 import hashlib
+import re
 import sys
 import types
 from typing import Any, NamedTuple
@@ -23,7 +24,11 @@ _LIBRARIES = sys.stdlib_module_names | set(
     typing_extensions""".split()
 )
 _PURE_MODULES = {"math", "functools", "itertools", "operator", "dataclasses", "typing"}
-_READS_ANYTHING = {"eval", "exec", "getattr", "globals", "open", "vars"}
+# Names through which code can reach files, settings or values that no walk follows.
+_READS_OUTSIDE = re.compile(
+    r"(eval|exec|getattr|globals|input|open|vars|import|memmap|datetime64|config)$"
+    r"|load|read|(gen)?from[ft]|__(?!init|call)"
+)
 _PLAIN = (bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
 _NAMING = {"LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
 
@@ -67,6 +72,8 @@ def _read_code(code: types.CodeType) -> tuple[set[str], set[str], bytes]:
         elif op.opname in (*_NAMING, "COMPARE_OP", "BINARY_OP", "UNARY_NEGATIVE", "UNARY_INVERT"):
             tokens.add(op.argrepr if op.opname == "BINARY_OP" else value or op.opname)
             names |= {value} if op.opname == "LOAD_GLOBAL" else set()
+        elif op.opname == "IMPORT_NAME":
+            names.add("import")
         else:
             value = op.arg
         exact.update(repr((op.opname, value)).encode())
@@ -112,6 +119,7 @@ class _Walk:
         if (package := _package(module.__name__)) in _LIBRARIES:
             self.complete &= package in _PURE_MODULES or package not in sys.stdlib_module_names
             return
+        self.complete = False  # the module may be handed on, and read under other names
         for name in sorted(vars(module).keys() & set(attributes)):
             self.visit(vars(module)[name], set(attributes) - {name})
 
@@ -131,7 +139,10 @@ class _Walk:
         package = _package(function.__globals__.get("__name__"))
         if package not in _LIBRARIES:
             tokens, names, exact = _read_code(function.__code__)
-            self.has_code, self.complete = True, self.complete and not names & _READS_ANYTHING
+            self.has_code, self.complete = (
+                True,
+                self.complete and not any(map(_READS_OUTSIDE.match, tokens | names)),
+            )
             self.write(sorted(tokens))
             self.exact.update(exact)
             for name in sorted(names & function.__globals__.keys()):
@@ -146,7 +157,7 @@ class _Walk:
         for _, cell in sorted(cells):
             with contextlib.suppress(ValueError):  # a cell that is still empty
                 self.visit(cell.cell_contents, _read_code(function.__code__)[0])
-        self.visit([function.__defaults__, function.__kwdefaults__])
+        self.visit([function.__defaults__, function.__kwdefaults__, vars(function)])
 
     @staticmethod
     def _is_public(value: Any) -> bool:

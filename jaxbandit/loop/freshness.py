@@ -1,7 +1,7 @@
 """Makes sure that a traced program comes from the code and values as they are now.
 
-Users' code is traced at every call, and recognised by its fingerprint, so only a real change
-compiles. Built-in parts are traced again only if something in their modules has been replaced.
+Users' code is traced again if its digest has changed, or if it reads something that the digest
+cannot see. The result is recognised by its fingerprint, so only a real change compiles.
 """
 
 import collections
@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jaxbandit.core.code_digest import code_digest
+from jaxbandit.core.code_digest import CodeDigest, code_digest
 from jaxbandit.core.spec import Spec
 from jaxbandit.loop.executables import Traced
 from jaxbandit.loop.outside_draws import require_pure
@@ -68,8 +68,8 @@ class CodeVersion:
         self.of_package, self._of_call = _package[1], next(_NUMBERS)
 
     def of(self, parts: Any) -> Any:
-        """Return a value that differs if the code of these parts may have changed."""
-        digest = code_digest(parts)
+        """Return a value that differs if the code of these parts, or what it reads, may differ."""
+        digest = CodeDigest("", "", True) if is_built_in(parts) else code_digest(parts)
         return self.of_package, digest.exact if digest.complete else self._of_call
 
 
@@ -111,17 +111,19 @@ def traced(version: CodeVersion, who: str, parts: Any, key: Any, trace: Callable
             return trace()
 
     with _LOCK:
-        if is_built_in(parts):
-            found = _TRACES.get(key := (version.of_package, key)) or traced_in(version.of_package)
-            return _keep(key, _keep(found.fingerprint, found))
-        found = traced_in(version.of(parts))
-        if found.fingerprint not in _TRACES:
-            expected = None if found.fingerprint.startswith(OPAQUE) else found.fingerprint
+        code = version.of(parts)
+        if (key := (code, key)) in _TRACES:
+            return _keep(key, _TRACES[key])
+        found = traced_in(code)
+        is_opaque = found.fingerprint.startswith(OPAQUE)
+        if found.fingerprint not in _TRACES and not is_built_in(parts):
             is_new = all(x.code_hash != found.code_hash for x in _TRACES.values())
-            require_pure(
-                who,
-                lambda: traced_in(next(_NUMBERS) if is_new else version.of(parts)).fingerprint,
-                expected,
-                is_new,
-            )
-        return found if found.fingerprint.startswith(OPAQUE) else _keep(found.fingerprint, found)
+
+            def again() -> str:
+                return traced_in(next(_NUMBERS) if is_new else code).fingerprint
+
+            require_pure(who, again, None if is_opaque else found.fingerprint, is_new)
+        if is_opaque:
+            return found
+        found = _keep(found.fingerprint, found)
+        return _keep(key, found) if isinstance(code[1], str) else found

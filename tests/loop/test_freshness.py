@@ -142,3 +142,10 @@ def test_unchanged_code_adds_nothing_to_jaxs_caches():
 
     study(1)
     assert study(2) == study(3) == study(4)
+
+
+def test_code_that_reads_a_file_is_traced_at_every_call(tmp_path):
+    agent = Reads(0, lambda _, path=str(tmp_path / "arm.txt"): np.loadtxt(path))
+    for arm in (0, 1):
+        (tmp_path / "arm.txt").write_text(str(arm))
+        assert jb.simulate(agent, ARMS, runs=1, steps=1).regret == arm
