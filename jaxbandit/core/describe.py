@@ -11,11 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxbandit.core.frozen import once_per_array
+
 SHORT_ARRAY = 32  # longer arrays are named by shape and digest
 
 
+@once_per_array
 def digest(array: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array).tobytes()).hexdigest()
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data).hexdigest()
 
 
 @functools.lru_cache(maxsize=1024)

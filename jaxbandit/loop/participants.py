@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.frozen import once_per_array
 from jaxbandit.core.interaction import Precision
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.stop_rule import StopRule
@@ -60,6 +61,7 @@ def _is_hashable(leaf: Any) -> bool:
     return True
 
 
+@once_per_array
 def fits_32_bits(array: np.ndarray) -> bool:
     """Say whether the array holds no whole number that would wrap around in 32 bits."""
     if array.dtype.kind not in "iu" or array.dtype.itemsize < 8:
@@ -74,12 +76,19 @@ def _in_precision(leaf: Any, float64: bool) -> np.ndarray:
             f"The whole number {array.flat[np.abs(array).argmax()]:,} does not fit 32 bits. "
             "Leave dtype out, or make the array one of floats."
         )
-    if array.dtype.kind == "f" or array.dtype.itemsize == 8:
-        array = array.astype(f"{array.dtype.kind}{8 if float64 else 4}", copy=False)
-    if array.size > _LARGE and jax.default_backend() == "cpu":
-        with jax.enable_x64(True):  # aligned as XLA wants it, so that no call copies it again
-            return np.asarray(jax.device_put(array))
-    return array
+    is_sized = array.dtype.kind == "f" or array.dtype.itemsize == 8
+    dtype = np.dtype(f"{array.dtype.kind}{8 if float64 else 4}") if is_sized else array.dtype
+    return _aligned(array, dtype) if array.size > _LARGE else array.astype(dtype, copy=False)
+
+
+@once_per_array
+def _aligned(array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Return a copy that starts on a multiple of 64 bytes, which XLA reads where it lies."""
+    size = array.size * dtype.itemsize
+    room = np.empty(size + 64, np.uint8)
+    copy = room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 def split_numbers(

@@ -10,6 +10,7 @@ from jaxbandit.core.agent import Agent
 from jaxbandit.core.bookkeeping import Needs
 from jaxbandit.core.context import reads_context
 from jaxbandit.core.environment import Environment, Process
+from jaxbandit.core.frozen import once_per_array
 from jaxbandit.core.interaction import Precision, has_steady_means
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.stop_rule import StopRule
@@ -32,6 +33,7 @@ class RewardScale(NamedTuple):
     ties: bool  # rewards repeat
     largest_whole: float  # inf unless the rewards are whole and bounded
     feature_size: float  # the largest number in a context
+    with_agents: bool  # and so do its agents
     most_steps: float  # for which a float32 serves as a running mean or a count
 
 
@@ -47,7 +49,7 @@ def _in_float32_range(array: np.ndarray) -> bool:
     """Say whether the largest number, and sums of such, would neither vanish nor overflow."""
     if array.dtype.kind != "f" or not array.size:
         return True
-    largest = max(array.max(), -array.min())
+    largest = np.abs(_ends(array)).max()
     return not (0 < largest < 1e-30 or 1e30 < largest < math.inf)
 
 
@@ -57,16 +59,32 @@ def _asks_for_float64(parts: Any, steps: int, most_steps: float = math.inf) -> b
     return steps > min(limits) or not all(fits_32_bits(x) and _in_float32_range(x) for x in arrays)
 
 
+@once_per_array
+def _ends(array: np.ndarray) -> np.ndarray:
+    return np.array([array.min(), array.max()])
+
+
+@once_per_array
+def _feature_facts(rows: np.ndarray) -> tuple[float, bool]:
+    """Return the largest number, and whether some feature varies only in its last digits."""
+    low, high = rows.min(0), rows.max(0)
+    size = np.maximum(high, -low)
+    sd = np.array([column.std() for column in rows.reshape(len(rows), -1).T]).reshape(size.shape)
+    return float(size.max()), bool(np.any((sd > 0) & (sd < size / 2**12) & (high > low)))
+
+
 def _gaps(rows: np.ndarray) -> np.ndarray:
     return rows.max(-1, keepdims=True) - rows
 
 
-def _rounding_shows(rows: np.ndarray, support: Support, each_row: bool) -> bool:
-    # Rates too rare for a 31-bit uniform draw, or too near 1 to be held.
+def _has_rare_rates(rows: np.ndarray, support: Support, each_row: bool) -> bool:
+    """Say whether a rate is too rare for a 31-bit uniform draw, or too near 1 to be held."""
     margin = np.minimum(rows - support.low, support.high - rows)
     margin = margin if each_row else margin.mean(0)
-    if support.whole and np.any((margin > 0) & (margin < 1e-4)):
-        return True
+    return bool(support.whole and np.any((margin > 0) & (margin < 1e-4)))
+
+
+def _distorts_gaps(rows: np.ndarray, each_row: bool) -> bool:
     gaps = _gaps(rows)
     distortion = np.abs(_gaps(rows.astype(np.float32)) - gaps)
     if each_row and np.any(distortion > gaps / 2):
@@ -84,21 +102,17 @@ def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
     float64 = (
         _asks_for_float64(env, steps)
         or sample.has_long_integers
-        or _rounding_shows(sample.means, support, each_row=False)
-        or any(_rounding_shows(rows, support, each_row=True) for rows in extremes)
+        or _has_rare_rates(sample.means, support, each_row=False)
+        or any(_has_rare_rates(rows, support, each_row=True) for rows in extremes)
     )
 
-    known = [sample.means, *extremes, *([] if listed is None else [listed / 4])]
+    known = [sample.means, *extremes, *([] if listed is None else [_ends(listed) / 4])]
     size = max(float(max(x.max(), -x.min())) for x in [*known, sample.noise / 4])
     differences = [np.abs(sample.noise), _gaps(sample.means), *map(_gaps, extremes)]
-    quantile_columns = next((x[x > 0] for x in differences if np.any(x > 0)), None)
-    fine = (
-        size
-        if quantile_columns is None
-        else float(np.quantile(quantile_columns, 0.1, method="higher"))
-    )
+    smallest = next((x[x > 0] for x in differences if np.any(x > 0)), None)
+    fine = size if smallest is None else float(np.quantile(smallest, 0.1, method="higher"))
     most_steps: float = _MOST_STEPS
-    if quantile_columns is not None:
+    if smallest is not None:
         # A running mean moves by noise / count, which must stay clear of its last bit.
         # Whole-number rewards round the same way again and again, so they need a wider margin.
         most_steps = min((2**21 if support.whole else 2**26) * fine / size, most_steps)
@@ -107,18 +121,21 @@ def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
     with engine_settings(), jax.enable_x64(False):
         float64 = float64 or (steps > most_steps and not has_steady_means(env))
 
-    features = [rows for rows in (sample.contexts, env.listed_contexts()) if rows is not None]
-    # A feature that varies only in its last digits
-    float64 = float64 or any(
-        np.any(((sd := x.std(0)) > 0) & (sd < np.abs(x).max(0) / 2**12) & (np.ptp(x, 0) > 0))
-        for x in features
-    )
-    feature_size = max(float(np.abs(x).max()) for x in features)
+    features = [
+        _feature_facts(x) for x in (sample.contexts, env.listed_contexts()) if x is not None
+    ]
+    feature_size = max(size for size, _ in features)
+    float64 = float64 or any(barely_varies for _, barely_varies in features)
 
     repeated = len(np.unique(sample.rewards)) < sample.rewards.size - 1
     ties = support.whole or listed is not None or repeated
     largest = max(-support.low, support.high) if support.whole else math.inf
-    return RewardScale(float64, size, fine, ties, largest, feature_size, most_steps)
+    # Gaps far below the noise matter to the regret, but no agent could see them.
+    for_gaps = _distorts_gaps(sample.means, False) or any(_distorts_gaps(x, True) for x in extremes)
+    float64 = float64 or (for_gaps and not np.any(sample.noise))
+    return RewardScale(
+        float64 or for_gaps, size, fine, ties, largest, feature_size, float64, most_steps
+    )
 
 
 def _needs_float64(learner: Any, scale: RewardScale, steps: int) -> bool:
@@ -147,7 +164,10 @@ def precision_for(
     """Choose each side's precision. `forced` is true for all float64, and false for float32."""
     flags = [forced] * 3
     if forced is None:
-        flags = [scale.float64 or _needs_float64(x, scale, steps) for x in (None, agent, stop)]
+        flags = [
+            scale.float64,
+            *(scale.with_agents or _needs_float64(x, scale, steps) for x in (agent, stop)),
+        ]
     env, float64, stop_float64 = map(bool, flags)
     long_sums = min(scale.largest_whole, 2**53) ** 2 * steps >= (2**53 if float64 else 2**24)
     return Precision(env, float64, stop_float64 or float64, Needs(scale.ties, long_sums))
