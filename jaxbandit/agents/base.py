@@ -9,6 +9,7 @@ from jax import Array
 from jaxbandit.core.agent import Agent as Agent
 from jaxbandit.core.agent import Pull as Pull
 from jaxbandit.core.agent import Scalar, State
+from jaxbandit.core.history import History as History
 from jaxbandit.core.schedule import at_step as at_step
 from jaxbandit.sampling import bernoulli, best_arms, categorical, random_argmax
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 
 @jax.tree_util.register_static
@@ -83,3 +83,21 @@ def settled(state: Any, change: Callable[[Any], Any]) -> Any:
         if all(a is b for a, b in zip(*map(jax.tree.leaves, (state, wider)), strict=True)):
             return state
         state = wider
+
+
+def when(condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
+    """Return `change(state)` if the condition holds, and otherwise the state."""
+    change = on_arrays(change)
+    return whole(
+        lax.cond(condition, change, lambda same: same, settled(arrays_only(state), change))
+    )
+
+
+def repeated(count: Array, change: Callable[[Array, Any], Any], state: Any) -> Any:
+    """Return the state after `change(i, state)` for each i below the count."""
+
+    def once(carry: Any) -> Any:
+        return carry[0] + 1, change(*carry)
+
+    start = settled((jnp.int32(0), arrays_only(state)), on_arrays(once))
+    return whole(lax.while_loop(lambda carry: carry[0] < count, on_arrays(once), start)[1])

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.loop.overflow import FAILED_DRAW, OVERFLOW
-from jaxbandit.vectorize.program import Program, Var
+from jaxbandit.vectorize.program import Op, Program, Var
 
 _LIBRARIES = tuple(
     os.path.join(folder, "")
@@ -64,47 +64,60 @@ def _place(error: BaseException) -> str:
     return f" in {frames[-1].name}, line {frames[-1].lineno}" if frames else ""
 
 
-_KEEPS_NAN = ("add", "sub", "mul", "scatter-add", "scatter-sub", "scatter-mul")
+_KEEPS_NAN = frozenset("add add_any sub mul div neg convert_element_type sqrt square".split())
+_CHANGES_ENTRIES = frozenset({"scatter-add", "scatter-sub", "scatter-mul"})
+_SMALL = 256  # numbers, which cost little to test whole
+
+
+def _maker(program: Program, var: Var) -> Op | None:
+    return next((op for op in program.ops if var in op.outputs), None)
 
 
 def _alternatives(step: Program, var: Var) -> set[Var | None]:
     """Return the values among which this one is only chosen. None stands for new work."""
-    for op in step.ops:
-        if var in op.outputs and op.name == "select_n":
-            return set(op.inputs[1:])
-        if var in op.outputs and op.name == "cond":
-            place = op.outputs.index(var)
-            return {
-                dict(zip(branch.inputs, op.inputs[1:], strict=True)).get(branch.outputs[place])
-                for branch in op.bodies["branches"]
-            }
+    if (op := _maker(step, var)) and op.name == "select_n":
+        return set(op.inputs[1:])
+    if op and op.name == "cond":
+        place = op.outputs.index(var)
+        return {
+            dict(zip(branch.inputs, op.inputs[1:], strict=True)).get(branch.outputs[place])
+            for branch in op.bodies["branches"]
+        }
     return {None}
+
+
+def _keeps_nan(step: Program, old: Var, new: Var) -> bool:
+    """Say whether every NaN of `old` is sure to be in `new`."""
+    holders = {old}
+    for op in step.ops:
+        takers = op.inputs if op.name in _KEEPS_NAN else op.inputs[: op.name in _CHANGES_ENTRIES]
+        if not holders.isdisjoint(takers) and op.outputs[0].shape == old.shape:
+            holders.add(op.outputs[0])
+    return new in holders
 
 
 def nan_witnesses(step: Program, leaf: int, leaves: int, rewrite: bool) -> list[Var]:
     """Return the values to test at each step, to see a NaN that passes through a state leaf.
 
     The whole state is tested whenever a run pauses, so a NaN that stays needs no witness. For
-    a write to one entry, that entry is enough, and a copy of another leaf needs nothing.
+    a write to a part, that part is enough, and a copy of another leaf needs nothing. A large
+    array that a branch or a loop changes waits for the pause, or each step would read it all.
     """
     old, new = step.inputs[leaf], step.outputs[leaf]
     if new is old or not jnp.issubdtype(new.dtype, jnp.floating):
         return []
     if not rewrite:
         return [new]
-    if _alternatives(step, new) <= {old, *step.outputs[:leaves]}:
+    if _alternatives(step, new) <= {old, *step.outputs[:leaves]} or _keeps_nan(step, old, new):
         return []
-    chain, var = [], new
-    for op in reversed(step.ops):
-        if var is not old and var in op.outputs:
-            chain.append(op)
-            var = old if op.name in _KEEPS_NAN and old in op.inputs else next(iter(op.inputs), var)
-    if var is old and all(op.name in _KEEPS_NAN for op in chain):
-        return []
-    if var is old and all(
-        op.name == "scatter" and op.params["update_jaxpr"] is None for op in chain
-    ):
-        return [op.inputs[2] for op in chain]
+    written, var = [], new
+    while (op := _maker(step, var)) and op.name.startswith(("scatter", "dynamic_update_slice")):
+        written.append(op.inputs[1 if op.name == "dynamic_update_slice" else 2])
+        var = op.inputs[0]
+        if op.name == "scatter" and op.params["update_jaxpr"] is not None:
+            return [new]
+    if var is old or (op and op.name in ("cond", "while", "scan") and new.size > _SMALL):
+        return written
     return [new]
 
 

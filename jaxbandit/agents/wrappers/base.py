@@ -1,14 +1,10 @@
 """What wrappers share."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, final
-
-from jax import Array, lax
 
 from jaxbandit.core.agent import Agent, Pull, State
 from jaxbandit.core.forwarding import Forwarding
-from jaxbandit.core.states import arrays_only, on_arrays, settled, whole
 
 
 class Wrapper(Forwarding[State]):
@@ -61,11 +57,3 @@ class Wrapper(Forwarding[State]):
 class _Undoing(Wrapper):
     def update(self, state: Any, pull: Pull) -> Any:
         return self.agent.remove(state, pull)
-
-
-def when(condition: Array, change: Callable[[Any], Any], state: Any) -> Any:
-    """Return `change(state)` if the condition holds, and otherwise the state."""
-    change = on_arrays(change)
-    return whole(
-        lax.cond(condition, change, lambda same: same, settled(arrays_only(state), change))
-    )

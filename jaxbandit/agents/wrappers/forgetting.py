@@ -5,11 +5,12 @@ from typing import Any, NamedTuple, final
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.wrappers.base import Wrapper, when
-from jaxbandit.agents.wrappers.queue import PullQueue
+from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.core.agent import Pull, State
 from jaxbandit.core.checks import AT_LEAST_ONE, FRACTION
-from jaxbandit.core.context import reads_context
+from jaxbandit.core.context import context_of, reads_context
+from jaxbandit.core.history import History, recalled, with_spare_places
+from jaxbandit.core.states import when
 
 
 def require_method(wrapper: Wrapper, method: str) -> None:
@@ -30,7 +31,7 @@ class _Forgetting(Wrapper[State]):
 
 class Window(NamedTuple):
     inner: Any
-    queue: PullQueue
+    queue: History
 
 
 @final
@@ -51,20 +52,20 @@ class SlidingWindow(_Forgetting[Window]):
 
     def init(self, arms: int, horizon: int) -> Window:
         size = min(self.window, horizon)
-        return Window(self.agent.init(arms, horizon), PullQueue.empty(size, self.agent))
+        return Window(self.agent.init(arms, horizon), History.empty(size, context_of(self.agent)))
 
     def with_spare_capacity(self, state: Window) -> Window:
-        return state._replace(queue=state.queue.with_spare_capacity())
+        return state._replace(queue=with_spare_places(state.queue))
 
     def view(self, state: Window, t: Any) -> tuple[Any, Any]:
         return state.inner, t if self.true_t else jnp.minimum(t, state.queue.size)
 
     def update(self, state: Window, pull: Pull) -> Window:
         queue = state.queue
-        oldest = queue.read(queue.next_place, pull)
+        oldest = recalled(queue, queue.next_place, pull)
         inner = self.agent.update(state.inner, pull)
-        inner = when(queue.pushed >= queue.size, lambda s: self.agent.remove(s, oldest), inner)
-        return Window(inner, queue.push(pull))
+        inner = when(queue.added >= queue.size, lambda s: self.agent.remove(s, oldest), inner)
+        return Window(inner, queue.add(pull))
 
 
 class Discount(NamedTuple):

@@ -9,20 +9,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxbandit.agents.wrappers.base import Wrapper, when
-from jaxbandit.agents.wrappers.queue import PullQueue
+from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, NON_NEGATIVE, POSITIVE, STEPS
-from jaxbandit.core.context import reads_context
+from jaxbandit.core.context import context_of, reads_context
+from jaxbandit.core.history import History, recalled, with_spare_places
 from jaxbandit.core.spec import Spec
-from jaxbandit.core.states import arrays_only, on_arrays, settled, whole
+from jaxbandit.core.states import arrays_only, on_arrays, repeated, settled, when, whole
 from jaxbandit.sampling import categorical, uniform, uniform_index
+
+_WORTH_A_PULL = 256  # numbers of a state, which take as long to copy as a pull takes to queue
 
 
 class Batch(NamedTuple):
     inner: Any  # as at the end of the last batch
     probabilities: Array | None  # for this batch, if the agent states them
-    learning: Any  # with this batch's pulls so far
+    learning: Any  # with this batch's pulls so far, unless they wait in the queue
+    queue: History | None
     seen: Array
 
 
@@ -47,11 +50,17 @@ class Batched(Wrapper[Batch]):
 
     def init(self, arms: int, horizon: int) -> Batch:
         inner = whole(jax.tree.map(jnp.asarray, arrays_only(self.agent.init(arms, horizon))))
-        return Batch(inner, self._frozen_probabilities(inner, 1), inner, jnp.int32(0))
+        chances, size = self._frozen_probabilities(inner, 1), min(self.size, horizon)
+        if sum(x.size for x in jax.tree.leaves(arrays_only(inner))) <= _WORTH_A_PULL * size:
+            return Batch(inner, chances, inner, None, jnp.int32(0))
+        return Batch(
+            inner, chances, None, History.empty(size, context_of(self.agent)), jnp.int32(0)
+        )
 
     def prepare(self, key: Array, state: Batch) -> Batch:
         inner = self.agent.prepare(key, state.inner)
-        return Batch(inner, self._frozen_probabilities(inner, 1), inner, state.seen)
+        learning = inner if state.queue is None else None
+        return Batch(inner, self._frozen_probabilities(inner, 1), learning, *state[3:])
 
     def view(self, state: Batch, t: Any) -> tuple[Any, Any]:
         return state.inner, (state.seen - self._into_batch(state.seen) + 1).astype(int)
@@ -70,15 +79,25 @@ class Batched(Wrapper[Batch]):
         return state.probabilities
 
     def update(self, state: Batch, pull: Pull) -> Batch:
-        learning, seen = self.agent.update(state.learning, pull), state.seen + 1
-        ends, chances = self._into_batch(seen) == 0, state.probabilities
+        (inner, chances, learning, queue, _), seen = state, state.seen + 1
+        ends = self._into_batch(seen) == 0
+        if queue is None:
+            learning = self.agent.update(learning, pull)
+            inner = when(ends, lambda _: learning, inner)
+        else:
+            queue = queue.add(pull)
+            inner = self._after_pulls(inner, queue, jnp.where(ends, queue.size, 0), pull)
         if chances is not None:
-            chances = lax.cond(
-                ends,
-                lambda: self._frozen_probabilities(learning, seen + 1),
-                lambda: state.probabilities,
-            )
-        return Batch(when(ends, lambda _: learning, state.inner), chances, learning, seen)
+            latest = learning if queue is None else inner
+            chances = when(ends, lambda _: self._frozen_probabilities(latest, seen + 1), chances)
+        return Batch(inner, chances, learning, queue, seen)
+
+    def _after_pulls(self, inner: Any, queue: History, count: Array, now: Pull) -> Any:
+        def learn(place: Array, inner: Any) -> Any:
+            key = None if now.key is None else jax.random.fold_in(now.key, place)
+            return self.agent.update(inner, recalled(queue, place, now._replace(key=key)))
+
+        return repeated(count, learn, inner)
 
 
 class Delay(Spec):
@@ -123,7 +142,7 @@ class GeometricDelay(Delay):
 
 class Pending(NamedTuple):
     inner: Any
-    queue: PullQueue
+    queue: History
     due: Array | None  # for random delays, when each queued pull arrives; -1 once it has
 
 
@@ -145,14 +164,18 @@ class Delayed(Wrapper[Pending]):
     def init(self, arms: int, horizon: int) -> Pending:
         inner = self.agent.init(arms, horizon)
         if not isinstance(self.steps, Delay):
-            return Pending(inner, PullQueue.empty(min(self.steps, horizon), self.agent), None)
+            return Pending(
+                inner, History.empty(min(self.steps, horizon), context_of(self.agent)), None
+            )
         size = min(self.steps.longest, horizon) + 1
-        return Pending(inner, PullQueue.empty(size, self.agent), jnp.full(size, -1, jnp.int32))
+        return Pending(
+            inner, History.empty(size, context_of(self.agent)), jnp.full(size, -1, jnp.int32)
+        )
 
     def with_spare_capacity(self, state: Pending) -> Pending:
         if state.due is not None:  # with random delays, each step searches the whole ring
             return state
-        return state._replace(queue=state.queue.with_spare_capacity())
+        return state._replace(queue=with_spare_places(state.queue))
 
     def view(self, state: Pending, t: Any) -> tuple[Any, Any]:
         return state.inner, t
@@ -163,20 +186,18 @@ class Delayed(Wrapper[Pending]):
             return self._update_at_random(state.inner, queue, state.due, pull)
         if self.steps == 0:
             return state._replace(inner=self.agent.update(state.inner, pull))
-        oldest = queue.read(queue.next_place, pull)
-        inner = when(
-            queue.pushed >= queue.size, lambda s: self.agent.update(s, oldest), state.inner
-        )
-        return Pending(inner, queue.push(pull), None)
+        oldest = recalled(queue, queue.next_place, pull)
+        inner = when(queue.added >= queue.size, lambda s: self.agent.update(s, oldest), state.inner)
+        return Pending(inner, queue.add(pull), None)
 
-    def _update_at_random(self, inner: Any, queue: PullQueue, due: Array, pull: Pull) -> Pending:
+    def _update_at_random(self, inner: Any, queue: History, due: Array, pull: Pull) -> Pending:
         if pull.key is None:
             raise ValueError("A random delay needs a key: pass Pull(arm, reward, key=key).")
-        now, newest = queue.pushed, queue.next_place
+        now, newest = queue.added, queue.next_place
         delay_key, arrival_key = jax.random.split(pull.key)
         delay = self.steps.sample(delay_key)  # type: ignore[union-attr]
         due = due.at[newest].set(jnp.where(delay < len(due), now + delay, -1))  # or too late
-        queue, places = queue.push(pull), jnp.arange(len(due), dtype=jnp.int32)
+        queue, places = queue.add(pull), jnp.arange(len(due), dtype=jnp.int32)
         age = (newest - places) % len(due)
 
         def oldest_age(due: Array) -> Array:
@@ -185,7 +206,9 @@ class Delayed(Wrapper[Pending]):
         def deliver(carry: Any) -> Any:
             inner, due, waited, count = carry
             place = jnp.where(waited > newest, len(due), 0) + newest - waited
-            arrived = queue.read(place, pull._replace(key=jax.random.fold_in(arrival_key, count)))
+            arrived = recalled(
+                queue, place, pull._replace(key=jax.random.fold_in(arrival_key, count))
+            )
             due = jnp.where(places == place, -1, due)
             return self.agent.update(inner, arrived), due, oldest_age(due), count + 1
 
