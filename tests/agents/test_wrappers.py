@@ -266,3 +266,17 @@ def test_a_floor_and_a_fixed_control_both_hold():
         np.testing.assert_allclose(agent.probabilities(state, 2), [0.3, 0.1, 0.6], rtol=1e-6)
     with pytest.raises(ValueError, match="cannot keep all its promises"):
         jb.simulate(agents.FixedControl(Floor(greedy, 0.3), 0.5), env, runs=1, steps=1)
+
+
+@pytest.mark.parametrize("inner", [agents.UCB(), agents.LinUCB()], ids=repr)
+def test_restarting_at_known_steps_decides_as_a_new_agent_would(inner):
+    env = envs.Gaussian(envs.LinearMeans(3, 2))
+    run = jb.replay(agents.Restarting(inner, [6, 15]), env, steps=20)
+    for t in range(1, 21):
+        seen = (run.context.values[t - 1],) if isinstance(inner, agents.LinUCB) else ()
+        if t in (1, 7, 16):
+            state, since = inner.init(3, 20, *seen), t - 1
+        expected = inner.probabilities(state, t - since, *seen)
+        np.testing.assert_allclose(run.probabilities[t - 1], expected, atol=1e-6)
+        arm, reward = run.arm.values[t - 1], run.reward.values[t - 1]
+        state = inner.update(state, jb.Pull(arm, reward, t - since, None, None, *seen))

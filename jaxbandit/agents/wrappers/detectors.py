@@ -16,6 +16,7 @@ from jaxbandit.core.checks import (
     STEPS,
     Range,
 )
+from jaxbandit.core.fields import Numbers
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL, UNIT, Support
 
@@ -52,6 +53,36 @@ class Detector(Spec):
     def growth(self, restarts: Array) -> Any:
         """Return the factor by which that share has grown after so many restarts."""
         return 1.0
+
+
+class Clock(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    seen: Array
+
+
+@final
+class KnownSteps(Detector):
+    """An oracle, which fires after each of these steps."""
+
+    steps: Numbers
+
+    scope = "global"
+    accepts = REAL  # type: ignore[assignment]
+
+    def __check_init__(self) -> None:
+        self.require(steps=Range(lambda x: (x >= 1) & (x % 1 == 0), "whole steps from 1"))
+
+    def init(self, arms: int, horizon: int) -> Clock:
+        return Clock(jnp.zeros(arms, jnp.int32), jnp.int32(0))
+
+    def observe(self, state: Clock, pull: Pull) -> tuple[Clock, Array]:
+        seen = state.seen + 1
+        alarm = jnp.any(jnp.asarray(self.steps) == (seen if pull.t is None else pull.t))
+        # Only the total counts. Kept in one place, it is the same in all runs.
+        return Clock(jnp.where(alarm, 0, state.count.at[0].add(1)), seen), alarm
+
+    def exploration(self, arms: int, horizon: int) -> float:
+        return 0.0
 
 
 class Walks(NamedTuple):
