@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 from jax import Array
 
-from jaxbandit import sampling
 from jaxbandit.core.agent import Scalar
-from jaxbandit.core.describe import digest
-from jaxbandit.core.environment import Environment
+from jaxbandit.core.frozen import frozen
+from jaxbandit.envs.examples import FromRows, Position
 from jaxbandit.envs.features import as_categories, as_features, require_columns
 from jaxbandit.envs.frames import aligned, as_frame, as_names
 from jaxbandit.support import BINARY
@@ -76,7 +75,7 @@ def _without_label(frame: pd.DataFrame, classes: pd.Series) -> pd.DataFrame:
 
 
 @final
-class Classification(Environment):
+class Classification(FromRows):
     """The context is a row of features, the arms are the classes, and the right class pays 1.
 
     `features` is a DataFrame, a 2-D array or a sparse matrix. `labels` has each row's class, or
@@ -116,35 +115,12 @@ class Classification(Environment):
             raise ValueError("Classification needs at least one feature beside the label.")
         named = [name for name in named if name in frame.columns]
         self.features = as_features(what, frame, named, standardise, constant)
-        self.labels = classes.cat.codes.to_numpy(np.int32)
+        self.labels = frozen(classes.cat.codes.to_numpy(np.int32, copy=True))
         self.arms = len(classes.cat.categories)
         self.arm_names = as_names("Classification", classes.cat.categories, None)
 
     def arguments(self) -> dict[str, Any]:
-        data = digest(np.array([digest(self.features), digest(self.labels)]))[:12]
-        rows, dimension = self.features.shape
-        return {"rows": rows, "dimension": dimension, "arms": self.arms, "data": data}
+        return self._described(self.labels)
 
-    def listed_contexts(self) -> np.ndarray:
-        return self.features
-
-    def init(self, key: Array) -> tuple[Array, Array]:
-        return self.advance(key, (jnp.arange(len(self.labels), dtype=jnp.int32), None), 0)
-
-    def advance(self, key: Array, state: Any, t: Scalar) -> tuple[Array, Array]:
-        """Return one step of Fisher and Yates's shuffle.
-
-        The state is the order and the present row.
-        """
-        order, i = state[0], jnp.asarray(t % len(self.labels), jnp.int32)
-        j = i + sampling.uniform_index(key, len(self.labels) - i)
-        return order.at[j].set(order[i]).at[i].set(order[j]), order[j]
-
-    def context(self, state: Any, t: Scalar) -> Array:
-        return jnp.asarray(self.features, float)[state[1]]
-
-    def means(self, state: Any, t: Scalar) -> Array:
-        return (jnp.arange(self.arms) == jnp.asarray(self.labels)[state[1]]).astype(float)
-
-    def reward(self, key: Array, state: Any, arm: Array, t: Scalar) -> Array:
-        return self.means(state, t)[arm]
+    def means(self, state: Position, t: Scalar) -> Array:
+        return (jnp.arange(self.arms) == jnp.asarray(self.labels)[state.row]).astype(float)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from jaxbandit.core.frozen import frozen
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.envs.frames import as_numbers
 
@@ -94,4 +95,4 @@ def as_features(
         if standardise and part.dtype != bool:
             part = (part - part.mean()) / part.std() if np.ptp(part) else part * 0
         parts.append(part)
-    return np.concatenate(parts + [np.ones((len(frame), 1))] * constant, 1, dtype=float)
+    return frozen(np.concatenate(parts + [np.ones((len(frame), 1))] * constant, 1, dtype=float))

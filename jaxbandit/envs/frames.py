@@ -60,8 +60,8 @@ def as_names(
     return tuple(names)
 
 
-def aligned(what: str, column: pd.Series, index: pd.Index) -> pd.Series:
-    """Put a Series in the order of this index, as pandas matches rows everywhere."""
+def aligned(what: str, column: Any, index: pd.Index) -> Any:
+    """Put a Series or a DataFrame in the order of this index, as pandas matches rows everywhere."""
     if column.index.equals(index):
         return column
     if not (column.index.is_unique and index.is_unique and column.index.isin(index).all()):
