@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Callable
 from typing import Any, final
 
 import equinox as eqx
@@ -17,8 +18,34 @@ from jaxbandit.core.fields import Converted, Numbers
 from jaxbandit.envs.base import Means
 from jaxbandit.envs.means import NormalMeans
 
+Source = Means | Numbers | Callable[[Array], Any] | None
 
-def _source(value: Means | Numbers | None) -> Any:
+
+@final
+class Drawn(Means):
+    """A user's function of a key, which gives a whole array of features or parameters."""
+
+    function: Callable[[Array], Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return jax.eval_shape(lambda: self.init(jax.random.key(0))).shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def init(self, key: Array) -> Array:
+        return jnp.asarray(self.function(key), float)
+
+
+def _shape(source: Any) -> tuple[int, ...]:
+    return source.shape if hasattr(source, "shape") else (source.arms,)
+
+
+def _source(value: Source) -> Any:
+    if callable(value) and not isinstance(value, Means):
+        return Drawn(value)
     is_array = not isinstance(value, Means | None)
     return number_array("Features or parameters", value, float) if is_array else value
 
@@ -28,16 +55,16 @@ class _Model(Means):
 
     arms: int
     dimension: int | None = None
-    features: Converted[Any, Means | Numbers | None] = eqx.field(default=None, converter=_source)
-    parameters: Converted[Any, Means | Numbers | None] = eqx.field(default=None, converter=_source)
+    features: Converted[Any, Source] = eqx.field(default=None, converter=_source)
+    parameters: Converted[Any, Source] = eqx.field(default=None, converter=_source)
     shared: bool | None = None
     redraw: bool = True
 
     def __check_init__(self) -> None:
         self.require(arms=AT_LEAST_ONE, dimension=AT_LEAST_ONE, features=FINITE, parameters=FINITE)
         for name, (source, shape) in zip(("features", "parameters"), self._sides(), strict=True):
-            found = (source.arms,) if isinstance(source, Means) else source.shape
-            if found != (shape[-1:] if isinstance(source, Means) else shape):
+            found = _shape(source)
+            if found != shape and not (isinstance(source, Means) and found == shape[-1:]):
                 kind = (
                     "one model that the arms share" if self._is_shared else "a model for each arm"
                 )
@@ -45,6 +72,10 @@ class _Model(Means):
                     f"{type(self).__name__}.{name} must have the shape {shape} for {kind}, got "
                     f"{found}. A process gives one vector, of {shape[-1]} numbers."
                 )
+
+    def arguments(self) -> dict[str, Any]:
+        fields = super().arguments().items()
+        return {name: x.function if isinstance(x, Drawn) else x for name, x in fields}
 
     @property
     def _is_shared(self) -> bool:
@@ -55,7 +86,7 @@ class _Model(Means):
     def _sides(self) -> list[tuple[Any, tuple[int, ...]]]:
         """Return the source and the shape of the features, and of the parameters."""
         given = [x for x in (self.features, self.parameters) if x is not None]
-        sizes = [x.arms if isinstance(x, Means) else (*x.shape[::-1], 0)[0] for x in given]
+        sizes = [(0, *_shape(x))[-1] for x in given]
         if not (d := self.dimension or next(iter(sizes), 0)):
             raise ValueError(f"{type(self).__name__} needs a dimension, features or parameters.")
         features = NormalMeans(d, sd=d**-0.5) if self.features is None else self.features
@@ -68,7 +99,7 @@ class _Model(Means):
         source, shape = self._sides()[side]
         if not isinstance(source, Means):
             return jnp.asarray(source, float) if key is None else ()
-        if len(shape) == 1:
+        if _shape(source) == shape:
             return method(source, key, *state)
         keys = None if key is None else jax.random.split(key, self.arms)
         return jax.vmap(lambda *a: method(source, *a), axis_size=self.arms)(keys, *state)
@@ -103,9 +134,10 @@ class LinearMeans(_Model):
     """An arm's mean is x·θ, for features x that the agent sees and parameters θ that it does not.
 
     If `shared`, there is one θ and a row of features for each arm. Otherwise there is one x, and a
-    θ for each arm. Each is an array, or a process such as `UniformMeans(d)` or a `RandomWalk` that
-    gives each vector. By default x is N(0, 1/d) and θ is N(0, 1). Parameters are drawn for each
-    run. Features are drawn at each step, or for each run with `redraw=False`.
+    θ for each arm. Each is an array, a function of a key that draws one, or a process such as
+    `UniformMeans(d)` or a `RandomWalk` that gives each vector. By default x is N(0, 1/d) and θ is
+    N(0, 1). Parameters are drawn for each run.
+    Features are drawn at each step, or for each run with `redraw=False`.
     """
 
     @property

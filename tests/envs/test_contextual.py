@@ -102,3 +102,23 @@ def test_a_study_file_names_them(tmp_path):
     """)
     study = Study.read(path)
     assert agents.LinUCB(agents.OFUL()) in study.agents.values() and len(study.envs) == 3
+
+
+@pytest.mark.parametrize("redraw", [True, False])
+def test_features_and_parameters_may_be_functions_of_a_key(redraw):
+    def on_sphere(key):
+        x = jax.random.normal(key, (4, 3))
+        return x / jax.numpy.linalg.norm(x, axis=1, keepdims=True)
+
+    def one_axis(key):
+        return jax.random.permutation(key, jax.numpy.array([2.0, 0, 0]))
+
+    means = envs.LinearMeans(4, features=on_sphere, parameters=one_axis, redraw=redraw)
+    assert "features=on_sphere, parameters=one_axis" in repr(means)
+    run = jb.replay(agents.LinUCB(), envs.Gaussian(means), steps=5)
+    x = run.context.values
+    np.testing.assert_allclose(np.linalg.norm(x, axis=2), 1, rtol=1e-5)
+    assert sum(np.allclose(run.means, 2 * x[..., axis]) for axis in range(3)) == 1
+    assert (x[0] != x[1]).any() == redraw
+    with pytest.raises(ValueError, match=r"features must have the shape \(5, 3\)"):
+        envs.LinearMeans(5, features=on_sphere)
