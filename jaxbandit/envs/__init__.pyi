@@ -14,6 +14,7 @@ from .contextual import LinearMeans as LinearMeans
 from .contextual import LogisticMeans as LogisticMeans
 from .data import Empirical as Empirical
 from .data import Table as Table
+from .examples import Examples as Examples
 from .families import Bernoulli as Bernoulli
 from .families import Beta as Beta
 from .families import Exponential as Exponential
@@ -22,5 +23,6 @@ from .families import Poisson as Poisson
 from .families import StudentT as StudentT
 from .families import TruncatedGaussian as TruncatedGaussian
 from .means import BetaMeans as BetaMeans
+from .means import GaussianProcessMeans as GaussianProcessMeans
 from .means import NormalMeans as NormalMeans
 from .means import UniformMeans as UniformMeans

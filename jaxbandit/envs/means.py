@@ -2,11 +2,14 @@
 
 from typing import Any, final
 
+import equinox as eqx
 import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit import sampling
 from jaxbandit.core.checks import AT_LEAST_ONE, FINITE, NON_NEGATIVE, POSITIVE
+from jaxbandit.core.covariance import Covariance, as_covariance
+from jaxbandit.core.fields import Converted, Numbers
 from jaxbandit.envs.base import Means
 
 
@@ -63,3 +66,23 @@ class BetaMeans(Means):
 
     def init(self, key: Array) -> Array:
         return sampling.beta(key, jnp.full(self.arms, self.alpha), self.beta)
+
+
+@final
+class GaussianProcessMeans(Means):
+    """The arms' means are jointly normal, with mean 0 and this arms × arms covariance."""
+
+    kernel: Converted[Covariance, Numbers] = eqx.field(
+        converter=lambda kernel: as_covariance("GaussianProcessMeans", kernel)
+    )
+
+    @property
+    def arms(self) -> int:
+        return len(self.kernel.matrix)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"kernel": self.kernel.matrix}
+
+    def init(self, key: Array) -> Array:
+        root = jnp.asarray(self.kernel.root, float)
+        return jnp.matmul(root, sampling.normal(key, root.shape[1:]), precision="highest")

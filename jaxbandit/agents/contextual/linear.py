@@ -14,7 +14,7 @@ from jax import Array
 from jaxbandit import sampling
 from jaxbandit.agents.base import greedy_chances, select_greedily
 from jaxbandit.agents.bayes.posteriors import Normal
-from jaxbandit.agents.contextual.ridge import Ridge, models_for, predicted, product
+from jaxbandit.agents.contextual.ridge import Ridge, models_for, predicted
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, POSITIVE, PROBABILITY
 from jaxbandit.core.confidence import AssumesNoise
@@ -160,8 +160,4 @@ class LinearThompson(_Regressing):
 
     def select(self, key: Array, state: Ridge, t: Scalar, context: Array) -> Array:  # type: ignore[override]
         draw_key, tie_key = jax.random.split(key)
-        if state.theta.ndim == 2:  # the models are independent, so one number for each will do
-            return sampling.random_argmax(tie_key, self.posterior(state, context).sample(draw_key))
-        noise = self.reward_sd * sampling.normal(draw_key, state.theta.shape)
-        theta = state.theta + product("ij,j->i", state.root, noise)
-        return sampling.random_argmax(tie_key, predicted(theta, context))
+        return sampling.random_argmax(tie_key, state.drawn(draw_key, context, self.reward_sd))

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxbandit import sampling
 from jaxbandit.core.agent import Pull
 
 
@@ -66,7 +67,15 @@ class Ridge(NamedTuple):
         whitened = product("ij,ai->aj" if self.theta.ndim == 1 else "aij,i->aj", self.root, context)
         return jnp.sqrt(jnp.sum(whitened**2, -1))
 
-    def _potter(self, x: Array, reward: Any, sign: int, least: Any = None) -> "Ridge":
+    def drawn(self, key: Array, context: Array, sd: Any) -> Array:
+        """Return x·θ for each arm, with θ drawn from its posterior under noise of this sd."""
+        if self.theta.ndim == 2:  # the models are independent, so one number for each will do
+            noise = sampling.normal(key, self.theta.shape[:1])
+            return predicted(self.theta, context) + sd * self.widths(context) * noise
+        noise = sd * sampling.normal(key, self.theta.shape)
+        return predicted(self.theta + product("ij,j->i", self.root, noise), context)
+
+    def with_row(self, x: Array, reward: Any, sign: int = 1, least: Any = None) -> "Ridge":
         """Add a row to one model, or with sign -1 take it out. det A changes by 1 + growth."""
         v = product("ij,i->j", self.root, x)
         gain, growth = product("ij,j->i", self.root, v), sign * jnp.sum(v * v)
@@ -86,13 +95,13 @@ class Ridge(NamedTuple):
         return Ridge(*map(chosen, Ridge.start(self.theta.shape, ridge), self))
 
     def observe(self, pull: Pull) -> "Ridge":
-        return changed(self, pull, lambda model, x: model._potter(x, pull.reward, 1))
+        return changed(self, pull, lambda model, x: model.with_row(x, pull.reward))
 
     def remove(self, pull: Pull, ridge: Any) -> "Ridge":
         def without(model: Ridge, x: Array) -> Ridge:
             # The ridge stays in A, which bounds the fall of det A where rounding would not.
             least = jnp.maximum(ridge / (ridge + jnp.sum(x * x)), jnp.finfo(x.dtype).eps)
-            return model._potter(x, pull.reward, -1, least)._or_prior(model.pulls <= 1, ridge)
+            return model.with_row(x, pull.reward, -1, least)._or_prior(model.pulls <= 1, ridge)
 
         return changed(self, pull, without)
 
