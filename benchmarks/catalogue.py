@@ -5,6 +5,7 @@ import numpy as np
 from jaxbandit import agents as a
 from jaxbandit import envs as e
 
+_KERNEL = np.exp(-((np.arange(10)[:, None] - np.arange(10)) ** 2) / 8)
 AGENTS = [
     a.Uniform(),
     a.EpsilonGreedy(),
@@ -30,6 +31,8 @@ AGENTS = [
     a.NormalGammaThompson(),
     a.PoissonThompson(),
     a.ExponentialThompson(),
+    a.GPUCB(_KERNEL),
+    a.GPThompson(_KERNEL),
     a.Exp3(),
     a.Exp3S(),
     a.Exp3IX(),
@@ -39,6 +42,7 @@ AGENTS = [
     a.Restarting(a.UCB(), a.CUSUM()),
     a.Restarting(a.UCB(), a.WindowTest(40)),
     a.Restarting(a.UCB(), a.GLR()),
+    a.Restarting(a.UCB(), [30]),
     a.Batched(a.UCB(), 10),
     a.Delayed(a.UCB(), 10),
     a.Delayed(a.UCB(), a.UniformDelay(0, 10)),
@@ -54,6 +58,10 @@ CONTEXTUAL_AGENTS = [
     a.LogisticThompson(),
     a.ContextualGradientBandit(),
     a.PerContext(a.UCB(), 3),
+    a.SquareCB(),
+    a.NeuralUCB(),
+    a.NeuralThompson(),
+    a.NeuralLinear(),
 ]
 
 _MEANS, _RNG = e.UniformMeans(10), np.random.default_rng(0)
@@ -77,6 +85,8 @@ ENVIRONMENTS = {
     "LogisticMeans": e.Bernoulli(e.LogisticMeans(10, 3, shared=False)),
     "Cases": e.Bernoulli(e.Cases([_FIXED, _FIXED[::-1]], [1, 3])),
     "Classification": e.Classification(_RNG.random((50, 3)), np.arange(50) % 10),
+    "Examples": e.Examples(_RNG.random((50, 3)), _RNG.random((50, 10))),
+    "GaussianProcessMeans": e.Gaussian(e.GaussianProcessMeans(_KERNEL)),
     "Table": e.Table(_RNG.random((1000, 10))),
     "Empirical": e.Empirical(np.arange(10_000) % 10, _RNG.random(10_000)),
 }

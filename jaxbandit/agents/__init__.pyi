@@ -3,11 +3,14 @@ from .adversarial import Exp3IX as Exp3IX
 from .adversarial import Exp3S as Exp3S
 from .adversarial import TsallisINF as TsallisINF
 from .base import Agent as Agent
+from .base import History as History
 from .base import IndexAgent as IndexAgent
 from .base import PolicyAgent as PolicyAgent
 from .base import Pull as Pull
 from .base import at_step as at_step
 from .bayes.bayes_ucb import BayesUCB as BayesUCB
+from .bayes.gaussian_process import GPUCB as GPUCB
+from .bayes.gaussian_process import GPThompson as GPThompson
 from .bayes.thompson import BetaThompson as BetaThompson
 from .bayes.thompson import ExponentialThompson as ExponentialThompson
 from .bayes.thompson import GaussianThompson as GaussianThompson
@@ -20,7 +23,11 @@ from .contextual.linear import LinearGreedy as LinearGreedy
 from .contextual.linear import LinearThompson as LinearThompson
 from .contextual.linear import LinUCB as LinUCB
 from .contextual.logistic import LogisticThompson as LogisticThompson
+from .contextual.neural import NeuralLinear as NeuralLinear
+from .contextual.neural import NeuralThompson as NeuralThompson
+from .contextual.neural import NeuralUCB as NeuralUCB
 from .contextual.per_context import PerContext as PerContext
+from .contextual.square_cb import SquareCB as SquareCB
 from .elimination import SuccessiveElimination as SuccessiveElimination
 from .epsilon_greedy import EpsilonGreedy as EpsilonGreedy
 from .estimates import ActionMoments as ActionMoments

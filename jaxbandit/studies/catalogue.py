@@ -19,12 +19,13 @@ _GROUPS = {
     "Fixed budget": "SuccessiveRejects SequentialHalving",
     "Fixed confidence": "TrackAndStop LUCB TopTwo TopTwoThompson ChernoffStop",
     "Contextual agents": """LinUCB OFUL LinearThompson LinearGreedy LogisticThompson
-        ContextualGradientBandit PerContext""",
+        ContextualGradientBandit PerContext SquareCB""",
+    "Networks and kernels": "NeuralUCB NeuralThompson NeuralLinear GPUCB GPThompson",
     "Reward families": "Gaussian Bernoulli Poisson Exponential Beta StudentT TruncatedGaussian",
     "Means": """NormalMeans UniformMeans BetaMeans Piecewise RandomWalk ReflectedWalk Sinusoid
-        RandomSwitches Rotting AlternatingPhases""",
+        RandomSwitches Rotting AlternatingPhases GaussianProcessMeans""",
     "From data": "Table Empirical",
-    "Contextual environments": "LinearMeans LogisticMeans Cases Classification",
+    "Contextual environments": "LinearMeans LogisticMeans Cases Classification Examples",
 }
 
 

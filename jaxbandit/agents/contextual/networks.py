@@ -58,3 +58,18 @@ class WithNetwork(ContextualAgent[State]):
             raise ValueError(f"{start}, but fails on it: {error}") from error
         if (shape := jax.tree.map(jnp.shape, found)) != (arms,):
             raise ValueError(f"{start}, but gives the shape {shape}.")
+
+
+def without_last_layer(who: Any, network: Any) -> Any:
+    """Return the network with its last `eqx.nn.Linear` passing on its input."""
+
+    def is_linear(part: Any) -> bool:
+        return isinstance(part, eqx.nn.Linear)
+
+    parts, structure = jax.tree.flatten(network, is_linear)
+    if not (layers := [i for i, part in enumerate(parts) if is_linear(part)]):
+        raise ValueError(
+            f"{type(who).__name__}.network must end in an eqx.nn.Linear, and has none."
+        )
+    parts[layers[-1]] = eqx.nn.Identity()
+    return structure.unflatten(parts)
