@@ -149,7 +149,8 @@ class Guard(NamedTuple):
             return [*outputs, fault]
 
         if op.name == "cond":
-            index = args[0] if self.active is None or op.is_pure else args[0] * self.active
+            calls_back = any("callback" in inner.name for inner in op.walk())
+            index = args[0] * self.active if calls_back and self.active is not None else args[0]
             branches = [functools.partial(call, branch) for branch in op.bodies["branches"]]
             return lax.switch(index, branches, *args[1:], fault)
         if op.name == "while":
