@@ -113,8 +113,8 @@ def simulate(
     keeper = store if isinstance(store, Store | None) else Store(store)
 
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
-        precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         kept = recording.kept(parts.agent, parts.env, horizon)
+        precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         parts = parts._replace(recorders=kept + recording.measured(precision.agent))
         run_options = RunOptions(horizon, precision, checks, ("regret", "reward") if levels else ())
         return preparer.cell(name, parts, run_options, runs, recorded[horizon], levels)
