@@ -25,7 +25,9 @@ def read_table(path: Path) -> pd.DataFrame:
         raise ValueError(f"{path} has fewer names in its first row than values in the others.")
     frame = frame.dropna(how="all").rename(columns=str.strip)
     frame = frame.loc[:, frame.notna().any() | ~frame.columns.str.startswith("Unnamed")]
-    return frame.convert_dtypes(convert_string=False).set_axis(frame.index + 2)
+    # An empty line makes floats of whole numbers.
+    frame = frame.apply(lambda x: x.convert_dtypes() if x.dtype.kind == "f" else x)
+    return frame.set_axis(frame.index + 2)
 
 
 def _separator(path: Path) -> str:
