@@ -39,7 +39,7 @@ def test_a_recorder_gives_variables_that_every_tool_takes():
     assert jb.compare(result, contenders[0], variable="halves").difference.item() < 0
     assert len(jb.plot.distribution(result, "first").patches) == 2
     options = {"runs": 400, "steps": 30, "keep": Firsts(), "variable": "halves"}
-    assert jb.tune(contenders, COINS, **options).best == contenders[1]
+    assert jb.tune(contenders, COINS, maximise=False, **options).best == contenders[1]
     found = jb.tune(contenders, COINS, maximise=True, **options)
     assert (found.best, found.value) == (contenders[0], result.halves[0].mean())
 

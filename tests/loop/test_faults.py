@@ -123,6 +123,7 @@ def test_a_bar_appears_only_for_long_work(monkeypatch, capsys):
 def test_ctrl_c_ends_work_that_would_take_days():
     code = """
 import signal, jaxbandit as jb
+import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 study = jb.agents.UCB(), jb.envs.Gaussian([0, 1])
 jb.simulate(*study, runs=10**4, steps=10**9, progress=True)
@@ -137,7 +138,10 @@ jb.simulate(*study, runs=10**4, steps=10**9, progress=True)
             child.kill()
 
 
-def test_ctrl_c_during_a_garbage_collection_is_not_lost():
+def test_ctrl_c_during_a_garbage_collection_is_not_lost(request):
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
+
     class Interrupted:
         def __del__(self):
             raise KeyboardInterrupt

@@ -33,11 +33,11 @@ def body(carry, _):
 
 
 class Reads(Always):
-    read: Callable = None
+    choose: Callable = None
     config: object = None
 
     def select(self, key, state, t):
-        return jnp.asarray(self.read(self)).astype(int)
+        return jnp.asarray(self.choose(self)).astype(int)
 
 
 BOX = types.SimpleNamespace(arm=0)

@@ -61,7 +61,7 @@ def test_an_edit_changes_the_digest(old, new):
 def test_the_digest_is_the_same_in_any_process_and_python(tmp_path):
     code = SOURCE + "from jaxbandit.core.code_digest import code_digest\nprint(code_digest(Mine()))"
     assert run_script(tmp_path, code).strip() == str(code_digest(mine("A docstring", "Another")))
-    assert same_code(str(code_digest(mine())), "DIGEST (Python 3.0: 0)")
+    assert same_code(str(code_digest(mine())), "f612b2a26ad0 (Python 3.0: 0)")
 
 
 def test_edited_code_is_refused_by_name(tmp_path):
