@@ -103,8 +103,14 @@ def _packed(loop: LoopState, kinds: list[Kind], staying: np.ndarray) -> LoopStat
 
     def moved(array: np.ndarray) -> np.ndarray:
         new = array.copy()
-        new[to_block, ..., to_lane] = array[block, ..., lane]
+        if width == 1:
+            new[to_block] = array[block]
+        else:
+            new[to_block, ..., to_lane] = array[block, ..., lane]
         return new
 
-    carry = [moved(x) if kind is VARIES else x for x, kind in zip(loop.carry, kinds, strict=True)]
+    carry = [
+        moved(x) if kind is VARIES or width == 1 else x
+        for x, kind in zip(loop.carry, kinds, strict=True)
+    ]
     return loop._replace(carry=carry, runs=moved(loop.runs), totals=np.zeros_like(loop.totals))

@@ -118,7 +118,8 @@ class Kernel:
         self.given = [
             VARIES if i in kernel_shape.varied else SAME for i in range(len(run.start.inputs) - 1)
         ]
-        constants = [*self.given, PATH]
+        self.key_kind = SAME if kernel_shape.lanes == 1 else PATH  # a run alone has no lane axis
+        constants = [*self.given, self.key_kind]
         self.kinds = [VARIES] * len(run.start.outputs)
         if kernel_shape.rewrite:
             counts_and_rows = [SAME] * 3 + [VARIES] * len(self.chunk.rows)
@@ -193,8 +194,12 @@ class Kernel:
         padding = places(run, kernel_shape).astype(np.int32)[None] >= runs[:, None]
         real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
 
+        key = (
+            philox.key(call_args.seed, 0, block.runs[0]) if self.key_kind is SAME else jnp.uint64(0)
+        )
+
         def call(program: Program, given: list[Value], carry: list[Array]) -> list[Value]:
-            args = [*map(Value, numbers, self.given), Value(jnp.uint64(0), PATH)]
+            args = [*map(Value, numbers, self.given), Value(key, self.key_kind)]
             args += fresh(given)
             return self.evaluate(block, program, [*args, *map(Value, carry, self.kinds)])
 

@@ -79,6 +79,17 @@ def _cpu_width(arms: int, runs: int) -> int:
     return min(width, 32) if arms > 64 else width
 
 
+def _is_large(run: TracedRun) -> bool:
+    """Say whether SIMD within one run's arrays beats SIMD across runs.
+
+    The limits are about where the two take equally long. The number of runs has no part in it,
+    since the layouts round differently, and a run must be the same in a study of any size.
+    """
+    # Each lane gathers its slices number by number.
+    has_large_matrices = run.matrix_bytes + 4 * run.slice_bytes > 2**15
+    return has_large_matrices or run.largest_value >= 2**14 or run.state_bytes > 2**22
+
+
 def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool) -> Plan:
     width = _cpu_width(arms, runs)
     if run.can_stop:  # the last runs to stop each keep a whole block going
@@ -89,6 +100,7 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
     kept_bytes = run.kept_bytes(capacity)
     run_bytes = run.carry_bytes + kept_bytes
     width = min(width, max(_power_below(_BLOCK_BYTES // run_bytes), 4))
+    width = 1 if rewrite and _is_large(run) else width
     if run.can_stop:  # enough runs that the slowest few are a small part of the work
         wanted = min(max(runs // 4, 512), runs, 4096, _BLOCK_BYTES // 8 // run_bytes)
         used = blocks = power_above(wanted / width)

@@ -3,13 +3,20 @@
 import dataclasses
 import functools
 import heapq
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from jaxbandit.core.interaction import Precision
 from jaxbandit.loop.executables import Traced
 from jaxbandit.loop.run_results import PackedLayout
-from jaxbandit.vectorize.primitives import MATRICES
-from jaxbandit.vectorize.program import Program
+from jaxbandit.vectorize import variation
+from jaxbandit.vectorize.lanes import PATH, SAME
+from jaxbandit.vectorize.primitives import ELEMENTWISE, MATRICES
+from jaxbandit.vectorize.program import Program, Var
+
+
+def _bytes(values: Iterable[Var]) -> int:
+    return sum(var.size * var.dtype.itemsize for var in values)
 
 
 class RunOptions(NamedTuple):
@@ -59,17 +66,58 @@ class TracedRun(Traced):
     def cost(self) -> int:
         """Roughly how many of the cheapest agent's steps one step is worth."""
         made = (var for op in self.step.walk() if "scatter" not in op.name for var in op.outputs)
-        return max((sum(var.size for var in made) + self.matrix_bytes // 4) // 400, 1)
+        return max((sum(var.size for var in made) + _bytes(self._matrices) // 4) // 400, 1)
+
+    @property
+    def _matrices(self) -> set[Var]:
+        return {var for op in self.step.walk() if op.name in MATRICES for var in op.inputs}
+
+    @functools.cached_property
+    def _shared(self) -> set[Var]:
+        """The step's inputs that are the same in all runs, such as a data set."""
+        given = [SAME] * (len(self.start.inputs) - 1) + [PATH, SAME, SAME]
+        carry = variation.settle(
+            variation.infer(self.start, given[:-2]),
+            lambda carry: variation.infer(self.step, given + carry),
+        )
+        kinds = zip(self.step.inputs, given + carry * self.options.rewrite, strict=False)
+        return {var for var, kind in kinds if kind is SAME}
 
     @functools.cached_property
     def matrix_bytes(self) -> int:
-        """The size of the matrices that each step reads whole."""
-        read = {var for op in self.step.walk() if op.name in MATRICES for var in op.inputs}
-        return sum(var.size * var.dtype.itemsize for var in read)
+        """The size of a run's own matrices that each step reads whole."""
+        return _bytes(self._matrices - self._shared)
+
+    @functools.cached_property
+    def slice_bytes(self) -> int:
+        """The size of the slices that a step takes from arrays."""
+        return _bytes(
+            op.outputs[0] for op in self.step.walk() if op.name in ("gather", "dynamic_slice")
+        )
+
+    @functools.cached_property
+    def largest_value(self) -> int:
+        """The most numbers that a step computes in one elementwise operation."""
+        ops = (op for op in self.step.walk() if op.name in ELEMENTWISE)
+        return max(
+            (op.outputs[0].size for op in ops if not self._shared.issuperset(op.inputs)), default=0
+        )
+
+    @property
+    def _carry(self) -> list[Var]:
+        return self.step.inputs[len(self.start.inputs) + 2 :]
 
     @functools.cached_property
     def carry_bytes(self) -> int:
-        return sum(var.size * var.dtype.itemsize for var in self.start.outputs)
+        """The size of the carry, without what all runs share."""
+        return _bytes(var for var in self._carry if var not in self._shared)
+
+    @functools.cached_property
+    def state_bytes(self) -> int:
+        """The agent's part of that."""
+        return _bytes(
+            var for var in self._carry[: len(self.state_names)] if var not in self._shared
+        )
 
     @functools.cached_property
     def working_bytes(self) -> int:

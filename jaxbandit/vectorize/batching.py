@@ -13,17 +13,28 @@ from jaxbandit.vectorize import in_place, philox, reuse, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value, any_lane, fresh
 from jaxbandit.vectorize.primitives import COSTLY, COSTLY_SIZE, LOOPS, SMALL_STATE
 from jaxbandit.vectorize.program import Op, Program
-from jaxbandit.vectorize.rules import indexing
+from jaxbandit.vectorize.rules import alone, indexing
 from jaxbandit.vectorize.rules.table import RULES
 
 _LIGHT_STATE = 4096  # elements that an accelerator would rather select between than branch on
 
 
-def evaluate(block: Block, program: Program, args: Sequence[Value]) -> list[Value]:
+def evaluate(
+    block: Block, program: Program, args: Sequence[Value], masks: dict[Op, Array] | None = None
+) -> list[Value]:
+    """Run the program for a block. A scatter in `masks` writes only in the lanes of its mask."""
     block = dataclasses.replace(block, last_access=())
     shared, targets = reuse.shared_ops(program), in_place.overwritten(program)
 
     def apply(op: Op, values: list[Value]) -> list[Value]:
+        if masks and op in masks:
+            index = block.lanes(values[1])
+            nowhere = jnp.full_like(index, jnp.iinfo(index.dtype).max)
+            values = [
+                values[0],
+                Value(_where(block, masks[op], index, nowhere), VARIES),
+                *values[2:],
+            ]
         out = variation.of_outputs(program, op, [value.kind for value in values])
         if values and op.inputs[0] in targets and values[0].reads is None:
             values[0].reads = []
@@ -50,15 +61,18 @@ def _apply(
     block: Block, program: Program, op: Op, args: list[Value], out: list[Kind]
 ) -> Sequence[Array]:
     arrays = [arg.array for arg in args]
-    if all(arg.kind is SAME for arg in args):
-        written = indexing.shared_scatter(block, op, args)
-        return op.bind(*arrays) if written is None else written
+    is_shared, is_alone = all(arg.kind is SAME for arg in args), block.width == 1
+    if is_shared and not (is_alone and op.name in ("cond", "while", "scan")):
+        rule = alone.RULES.get(op.name) if is_alone else indexing.shared_scatter
+        return (rule and rule(block, op, args)) or op.bind(*arrays)
     if op.name == "cond":
         return _cond(block, op, args, out)
     if variation.is_single_loop(op):
         return _while(block, op, args, variation.of_while(program, op, [arg.kind for arg in args]))
     if op.name == "scan" and (layout := variation.scan_layout(op)):
         return _scan(block, op, args, out, *layout)
+    if is_shared:
+        return op.bind(*arrays)
     if PATH in out:
         if op.name == "random_split":
             return [philox.split_path(arrays[0], op.params["shape"])]
@@ -114,6 +128,34 @@ def _kept_when_false(op: Op) -> list[int] | None:
     return None
 
 
+def _only_writes(op: Op, args: list[Value], kept: list[int]) -> dict[int, Op]:
+    """Find the scatter behind each large output, if the change is no more than such writes.
+
+    Lanes that do not take the branch can then write nowhere, and no array is copied.
+    """
+    change, writes = op.bodies["branches"][1], {}
+    for i, var in enumerate(change.outputs):
+        maker = next((x for x in change.ops if var in x.outputs), None)
+        is_write = (
+            maker and maker.name in indexing.COMBINE and maker.inputs[0] is change.inputs[kept[i]]
+        )
+        if (
+            maker
+            and is_write
+            and maker.params["mode"] is lax.GatherScatterMode.FILL_OR_DROP
+            and args[1 + kept[i]].kind is VARIES
+            and var.size > SMALL_STATE
+        ):
+            writes[i] = maker
+    others = [x for x in change.walk() if x not in writes.values()]
+    is_light = sum(var.size for x in others for var in x.outputs) <= COSTLY_SIZE
+    return (
+        writes
+        if is_light and not (_has_effects(change) or any(x.name in COSTLY for x in others))
+        else {}
+    )
+
+
 def _change_in_place(
     block: Block, op: Op, args: list[Value], out: list[Kind], kept: list[int]
 ) -> list[Array]:
@@ -141,6 +183,14 @@ def _cond(block: Block, op: Op, args: list[Value], out: list[Kind]) -> list[Arra
             return _change_in_place(block, op, args, out, kept)
         return lax.switch(index.array, calls)
     choice = jnp.clip(index.array, 0, len(branches) - 1)
+    if (kept := _kept_when_false(op)) and (writes := _only_writes(op, args, kept)):
+        found = evaluate(block, branches[1], args[1:], dict.fromkeys(writes.values(), choice == 1))
+        return [
+            block.lanes(new)
+            if i in writes
+            else _where(block, choice == 1, block.lanes(new), block.lanes(args[1 + old]))
+            for i, (new, old) in enumerate(zip(found, kept, strict=True))
+        ]
     skippable = [_is_worth_skipping(block, branch) for branch in branches]
     order = sorted(range(len(branches)), key=skippable.__getitem__)
     if skippable[order[0]]:

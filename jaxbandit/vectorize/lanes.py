@@ -136,8 +136,8 @@ class Block:
         return from_bits((words ^ zeros).astype(bits.dtype), x.dtype)
 
     def hidden_zero(self, dtype: Any) -> Array:
-        """Return a zero that no compiler can foresee: a block's first run is a multiple of four."""
-        return (self.first_run % np.uint32(philox.WORDS)).astype(dtype)
+        """Return a zero that no compiler can foresee: run numbers are below 2³¹."""
+        return (self.first_run >> np.uint32(31)).astype(dtype)
 
     def blend(self, mask: Array, new: Array, old: Array) -> Array:
         """Do what `select` does, for a result that overwrites `old`.

@@ -146,7 +146,7 @@ ROUGH = define_prng_impl(
 
 def lane_order(width: int) -> np.ndarray:
     """Return which of a block's runs each lane holds. The cipher's words lie side by side."""
-    return np.arange(width, dtype=u32).reshape(-1, WORDS).T.reshape(-1)
+    return np.arange(width, dtype=u32).reshape(-1, min(width, WORDS)).T.reshape(-1)
 
 
 def in_one_pass(*arrays: Array) -> tuple[Array, ...]:

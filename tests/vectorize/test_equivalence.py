@@ -43,6 +43,28 @@ def both_ways(function, args, shared, on_cpu=True):
         return list(map(np.asarray, whole(*inputs)[0])), list(map(np.asarray, expected))
 
 
+def alone_and_plain(function, args):
+    """`function(key, *args)` as a block of one run, and as it is written."""
+
+    def alone(seed, first, *arrays):
+        key = philox.key(seed, 0, first)
+        program, _ = trace(function, key, *arrays)
+        out = batching.evaluate(
+            Block(1, seed, first, True), program, list(map(Value, (key, *arrays)))
+        )
+        return [value.array for value in out]
+
+    with jax.enable_x64(True):
+        inputs = SEED, np.uint32(FIRST), *args
+        whole = (
+            jax.jit(lambda *a: as_one_function(alone, *a))
+            .lower(*inputs)
+            .compile(supported(CPU_OPTIONS))
+        )
+        expected = jax.tree.leaves(jax.jit(function)(philox.key(SEED, 0, FIRST), *args))
+        return list(map(np.asarray, whole(*inputs)[0])), list(map(np.asarray, expected))
+
+
 def assert_same(function, args, shared, on_cpu=True):
     assert_outputs_agree(*both_ways(function, args, shared, on_cpu))
 
@@ -247,10 +269,9 @@ STEPS += [batched_loops, matrices]
 TYPES = ["float32", "float64", "int32", "bool", "float32", "int64", "uint8"]
 
 
-@pytest.mark.parametrize("seed", range(35))
-def test_random_programs(seed):
-    rng = np.random.default_rng(seed)
-    dtype, size = TYPES[seed % len(TYPES)], [3, 70, 10, 1, 40][seed % 5]
+def random_program(seed, size):
+    """Return a program, its arguments for each run, and which of those to share."""
+    rng, dtype = np.random.default_rng(seed), TYPES[seed % len(TYPES)]
     chosen = rng.choice(len(STEPS), 6, replace=False)
     shared = (rng.random(4) < 0.25).tolist()
 
@@ -266,8 +287,50 @@ def test_random_programs(seed):
     edges = [-size - 1, -size, -1, 0, size - 1, size, 2**30, *rng.integers(size, size=6)]
     args = [random_array(rng, (WIDTH, size), dtype), random_array(rng, (WIDTH, size, size), dtype)]
     args += [rng.choice(edges, WIDTH).astype(index_type) for _ in range(2)]
+    return program, args, shared
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("seed", range(35))
+def test_random_programs(seed):
+    program, args, shared = random_program(seed, [3, 70, 10, 1, 40][seed % 5])
     args = [x[0] if same else x for x, same in zip(args, shared, strict=True)]
     assert_same(program, args, shared, on_cpu=seed % 6 != 5)
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("seed", range(12))
+def test_random_programs_for_a_run_alone(seed):
+    program, args, _ = random_program(seed, [300, 70, 3][seed % 3])
+    assert_outputs_agree(*alone_and_plain(program, [x[0] for x in args]))
+
+
+def test_products_for_a_run_alone():
+    shapes = {"a": 3, "i": 100, "j": 37, "k": 2}
+    products = "ij,j->i ij,i->j j,ij->i aij,i->aj aij,aj->ai i,i-> ak,kj->aj ij,ai->aj".split()
+    rng = np.random.default_rng(0)
+    args = [
+        rng.random([shapes[x] for x in side], np.float32)
+        for p in products
+        for side in p.split("->")[0].split(",")
+    ]
+
+    def program(key, *args):
+        return [jnp.einsum(p, *args[2 * i : 2 * i + 2]) for i, p in enumerate(products)]
+
+    assert_outputs_agree(*alone_and_plain(program, args))
+
+
+def test_a_write_in_a_branch_touches_only_the_runs_that_take_it():
+    def program(key, x, y, i):
+        def change(x, y):
+            return x.at[i].add(y), y + x[i]
+
+        return lax.cond(y > 0.5, change, lambda *same: same, x, y)
+
+    rng = np.random.default_rng(0)
+    args = [rng.random((WIDTH, 300)), rng.random(WIDTH), rng.integers(-310, 310, WIDTH)]
+    assert_same(program, args, [False] * 3)
 
 
 def test_a_rejection_sampler_under_the_users_own_vmap():
@@ -306,6 +369,7 @@ def test_accesses_to_large_arrays_keep_their_order(shared):
     assert_same(program, [x[0] if s else x for x, s in zip(args, shared, strict=True)], shared)
 
 
+@pytest.mark.slow
 def test_jax_random_functions():
     def draws(key, p):
         r = jax.random
@@ -336,6 +400,7 @@ def test_linear_algebra_gradients_and_outputs_shared_by_all_runs():
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("size", [1, 5, 20])
 def test_factorisations_and_solves(size):
     def program(key, m, b):
@@ -373,6 +438,7 @@ def test_error_if_raises_only_when_a_run_is_wrong(on_cpu):
         both_ways(guarded, [np.arange(WIDTH) - 1.0], [False], on_cpu)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("seed", range(6))
 def test_arrays_taken_apart_give_the_same(seed):
     rng = np.random.default_rng(seed)

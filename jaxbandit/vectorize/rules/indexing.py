@@ -204,24 +204,38 @@ def gather(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
     return [picked] if op.params["mode"] in (Mode.CLIP, Mode.PROMISE_IN_BOUNDS) else None
 
 
-def scatter(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
+def _one_window(op: Op, args: list[Value]) -> Position:
+    """Return the position of a scatter that writes one whole row or entry, and else nothing."""
     (target, indices, new), numbers = args, op.params["dimension_numbers"]
     applies_function = op.name == "scatter" and op.params["update_jaxpr"] is not None
     if len(indices.shape) != 1 or 0 in target.shape or applies_function:
-        return None
+        return {}
     position = _unpacked(indices, numbers.scatter_dims_to_operand_dims)
     whole = tuple(size for axis, size in enumerate(target.shape) if axis not in position)
-    one_window = new.shape == whole and set(numbers.inserted_window_dims) == set(position)
-    if not (position and one_window and has_bits(op.outputs[0].dtype)):
+    fits = new.shape == whole and set(numbers.inserted_window_dims) == set(position)
+    return position if fits and has_bits(op.outputs[0].dtype) else {}
+
+
+def scatter(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
+    if not (position := _one_window(op, args)):
         return None
-    return [_write(block, target, position, new, COMBINE[op.name], op.params["mode"] is Mode.CLIP)]
+    return [
+        _write(block, args[0], position, args[2], COMBINE[op.name], op.params["mode"] is Mode.CLIP)
+    ]
 
 
 def shared_scatter(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
-    """Write what all runs share as for one lane, since older XLA is slow with a scatter."""
-    if not (block.on_cpu and op.name in COMBINE):
+    """Write what all runs share as a slice, in place. XLA is slow with a real scatter."""
+    if not (block.on_cpu and op.name in COMBINE and (position := _one_window(op, args))):
         return None
-    lane = dataclasses.replace(block, width=1)
-    written = scatter(lane, op, args)
-    block.last_access = lane.last_access
-    return written and [written[0][..., 0]]
+    target, _, new = args
+    (position, inside), window = _clamp(position, target.shape), _window(position, target.shape)
+    corner = _corner(position, len(window))
+    old = lax.dynamic_slice(
+        target.array, [in_place.in_turn(block, target, corner[0]), *corner[1:]], window
+    )
+    written = COMBINE[op.name](old, jnp.reshape(new.array, window))
+    if op.params["mode"] is not Mode.CLIP:
+        written = jnp.where(inside.array, written, old)
+    written = in_place.after_reads(block, target, written)
+    return [in_place.note_write(block, lax.dynamic_update_slice(target.array, written, corner))]

@@ -85,11 +85,11 @@ def starts_from_identity(op: Op) -> bool:
     return str(getattr(op.params["computation"], "__module__", "")).startswith("jaxbandit.")
 
 
-def custom(block: Block, op: Op, args: list[Value]) -> list[Array] | None:
+def custom(block: Block, op: Op, args: list[Value], axes: Any = None) -> list[Array] | None:
     operands, initial = args[: len(args) // 2], args[len(args) // 2 :]
     if any(value.kind is not SAME for value in initial):
         return None
-    (body,), axes = op.bodies["jaxpr"], op.params["dimensions"]
+    (body,), axes = op.bodies["jaxpr"], axes or op.params["dimensions"]
     arrays, start = tuple(map(block.lanes, operands)), tuple(x.array for x in initial)
     if len(axes) != 1 or any(step.name not in ELEMENTWISE for step in body.ops):
         return op.bind(*arrays, *start)
