@@ -1,5 +1,6 @@
 """Choosing an arm."""
 
+import functools
 from typing import Any
 
 import chex
@@ -10,6 +11,8 @@ from jax import Array, lax
 
 from jaxbandit.sampling import bitsets
 from jaxbandit.sampling.scalar import uniform
+
+_UNROLLED = 4
 
 
 def _scaled(bits: Array, size: Any) -> Array:
@@ -83,6 +86,17 @@ def _ties(scores: Any, among_all: Any = False) -> tuple[Array, Array, int]:
     return jnp.where(among_all, everyone, words), has_nan, width
 
 
+def _any_member(key: Array, words: Array, width: int) -> tuple[Any, Array]:
+    """Draw one of the words' set bits evenly. Return its group, and its place there."""
+    bits = jax.random.bits(key, (), jnp.uint32)
+    if len(words) == 1:
+        word = words[0]
+        return 0, bitsets.nth_member(word, _scaled(bits, bitsets.count(word, width)), width)
+    counts = bitsets.count(words, width)
+    group, rank = _locate(counts, _scaled(bits, counts.sum(dtype=jnp.int32)) + 1)
+    return group, bitsets.nth_member(words[group], rank - 1, width)
+
+
 @jax.jit
 def random_argmax(key: Array, scores: Array, among_all: Any = False) -> Array:
     """Return the arm with the highest score, ties broken uniformly at random; -1 if a score is NaN.
@@ -93,15 +107,51 @@ def random_argmax(key: Array, scores: Array, among_all: Any = False) -> Array:
     1
     """
     words, has_nan, width = _ties(scores, among_all)
-    bits = jax.random.bits(key, (), jnp.uint32)
-    if len(words) == 1:
-        word = words[0]
-        arm = bitsets.nth_member(word, _scaled(bits, bitsets.count(word, width)), width)
-    else:
-        counts = bitsets.count(words, width)
-        group, rank = _locate(counts, _scaled(bits, counts.sum(dtype=jnp.int32)) + 1)
-        arm = group * width + bitsets.nth_member(words[group], rank - 1, width)
-    return jnp.where(has_nan, -1, arm)
+    group, member = _any_member(key, words, width)
+    return jnp.where(has_nan, -1, member if len(words) == 1 else group * width + member)
+
+
+@functools.partial(jax.jit, static_argnames="size")
+def random_top(key: Array, scores: Array, size: int) -> Array:
+    """Return the `size` arms with the highest scores, best first, with ties in random order.
+
+    They are all -1 if a score is NaN.
+
+    >>> random_top(jax.random.key(0), jnp.array([0.1, 0.7, 0.3]), 2).tolist()
+    [1, 2]
+    """
+    scores = lax.stop_gradient(jnp.asarray(scores))
+    if scores.ndim != 1 or not 1 <= size <= len(scores):
+        raise ValueError(f"Cannot choose {size} arms by scores of shape {scores.shape}.")
+    groups = bitsets.in_groups(
+        scores if scores.dtype.kind == "f" else scores.astype(float), -np.inf
+    )
+    count, width = groups.shape
+    free = bitsets.pack(jnp.arange(groups.size).reshape(groups.shape) < len(scores))
+    tops, words, _ = _best_of_each(groups)
+
+    def take(carry: Any, key: Array) -> Any:
+        """Take one arm. Only its group is searched again."""
+        tops, words, free = carry
+        best = words if count == 1 else jnp.where(tops == tops.max(), words, np.uint32(0))
+        group, member = _any_member(key, best, width)
+        left = free[group] & ~(np.uint32(1) << member.astype(jnp.uint32))
+        is_left = (left & bitsets.member_bits((1, width))) != 0
+        (top,), (word,), _ = _best_of_each(jnp.where(is_left, groups[group][None], -np.inf))
+        is_own = np.arange(count) == group
+        carry = [
+            jnp.where(is_own, *pair) for pair in zip((top, word & left, left), carry, strict=True)
+        ]
+        return carry, jnp.where(best.max() == 0, -1, group * width + member)
+
+    keys, carry = jax.random.split(key, size), [tops, words & free, free]
+    if size > _UNROLLED:
+        return lax.scan(take, carry, keys)[1]
+    arms = []
+    for place in range(size):
+        carry, arm = take(carry, keys[place])
+        arms.append(arm)
+    return jnp.stack(arms)
 
 
 @jax.jit
