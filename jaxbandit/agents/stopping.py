@@ -13,6 +13,7 @@ from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent
 from jaxbandit.agents.estimates import ActionMoments, AveragingAgent
 from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.agents.wrappers.timing import batch_size, with_timing_of
+from jaxbandit.core.actions import ListFeedback, after_each_seen, require_one_arm
 from jaxbandit.core.agent import Agent, Pull, Scalar
 from jaxbandit.core.checks import AT_LEAST_ONE, MOST_STEPS, NON_NEGATIVE, OPEN_FRACTION
 from jaxbandit.core.environment import Environment
@@ -59,6 +60,9 @@ class _Judge(Wrapper[_Evidence]):
         return _Evidence(self.agent.init(arms, horizon), jnp.zeros(arms, jnp.int32))
 
     def update(self, state: _Evidence, pull: Pull) -> _Evidence:
+        if isinstance(pull.feedback, ListFeedback):
+            return after_each_seen(pull, self.update, state)
+        require_one_arm("PosteriorStop", pull.arm)
         if self.accepts == BINARY:
             pull = pull._replace(reward=jnp.round((pull.reward - self.low) / self.unit))
         return _Evidence(self.agent.update(state.model, pull), state.count.at[pull.arm].add(1))
@@ -71,7 +75,7 @@ class _Judge(Wrapper[_Evidence]):
 def _default_judge(env: Environment) -> _Judge:
     if BINARY.contains(Support(*env.support)):
         return _Judge(BetaThompson(), 1)
-    listed = env.listed_rewards(MOST_STEPS)
+    listed = (env.one_arm_problem() or env).listed_rewards(MOST_STEPS)
     if listed is not None and len(values := np.unique(listed)) == 2:
         return _Judge(BetaThompson(), 1, values[0], values[1] - values[0])
     return _Judge(_UnitFree(), 2)

@@ -9,7 +9,7 @@ import numpy as np
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import PROBABILITY, require
 from jaxbandit.core.code_digest import code_digest
-from jaxbandit.core.environment import Environment
+from jaxbandit.core.environment import Environment, has_means, has_own
 from jaxbandit.core.interaction import has_contexts, has_steady_means
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.spec import specs_in
@@ -63,6 +63,16 @@ KEEPS: dict[str, Callable[[Agent, Environment, int], Sequence[Recorder]]] = {
 }
 
 
+def _require_meaning(names: set[str], env: Environment) -> None:
+    """Refuse what compares single arms' means, where the regret is not made of those."""
+    possible = {"arms", "probabilities", *["means"] * has_means(env)}
+    if has_own(env, "regret") and (meaningless := sorted(names - possible)):
+        raise ValueError(
+            f"keep={meaningless[0]!r} has no meaning in {type(env).__name__}, whose regret is not "
+            "the best arm's mean less the pulled arm's."
+        )
+
+
 def listed(keep: Any) -> list[Any]:
     is_list = isinstance(keep, Iterable | None) and not isinstance(keep, str | Recorder | type)
     return list(keep or ()) if is_list else [keep]
@@ -105,6 +115,7 @@ class Recording:
         if case not in self._made:  # some take a pass over the environment
             no_best_arm = "recommendation" in self._unasked and has_contexts(env)
             names = self._asked | (self._unasked - ({"recommendation"} if no_best_arm else set()))
+            _require_meaning(names, env)
             made = (x for name in KEEPS if name in names for x in KEEPS[name](agent, env, steps))
             self._made[case] = recorders.Totals(), *made, *self._own
         return self._made[case]

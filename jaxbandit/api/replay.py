@@ -10,7 +10,7 @@ import xarray as xr
 
 from jaxbandit.api import arguments
 from jaxbandit.api.preparing import Preparer
-from jaxbandit.api.traces import steps_of, tracing_cell
+from jaxbandit.api.traces import steps_of, tracing_cell, value_dims
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
@@ -68,9 +68,9 @@ def replay(
 ) -> xr.Dataset:
     """Return one run of the study with the same steps and seed, step by step.
 
-    The Dataset holds `arm`, `reward`, cumulative `regret`, the true `means`, the agent's
-    `probabilities` if it has them, and its state after each step, as `state_value` and so on.
-    The dimension over arms is called `action`, since `arm` is the choice.
+    The Dataset holds `arm`, `reward`, any `feedback`, cumulative `regret`, the true `means`, the
+    agent's `probabilities` if it has them, and its state after each step, as `state_value` and so
+    on. The dimension over arms is called `action`, since `arm` is the choice.
     """
     agents = arguments.labelled_agents([agent])
     envs = arguments.labelled_envs([env])
@@ -89,15 +89,16 @@ def replay(
 
     variables, arm_axes = {}, _arm_axes(Interaction(agent, env, steps, precision))
     for name, values in steps_of(cell, run, progress).items():
-        dims = [f"{name}_{i}" for i in range(values.ndim - 1)]
+        dims = value_dims(name, values.ndim - 1)
         has_rows = name == "context" and values.shape[1:-1] == (env.arms,)
         if axes := arm_axes.get(name, [0] * (has_rows or name in ("means", "probabilities"))):
             dims[axes[0]] = "action"
-        dtype = int if name == "arm" else cell.run.snapshots[name].dtype
+        dtype = cell.run.snapshots[name].dtype
+        dtype = int if name == "arm" and np.dtype(dtype).kind == "i" else dtype
         variables[name] = ("step", *dims), values.astype(dtype)
     names = env.arm_names
     coordinates = {
-        "step": np.arange(1, len(variables["arm"][1]) + 1),
+        "step": np.arange(1, len(variables["reward"][1]) + 1),
         "action": np.arange(env.arms) if names is None else labels.arm_index(names),
     }
     attributes = labels.provenance(agents, envs, seed=seed, runs=1, steps=steps)

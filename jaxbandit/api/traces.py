@@ -1,6 +1,7 @@
 """Single runs of a study, step by step."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,6 +54,12 @@ def steps_of(cell: Cell, run: int, progress: bool | None) -> dict[str, np.ndarra
     return traced.snapshots.unpack(results.snapshots[-1, :last].copy())
 
 
+def value_dims(name: str, rank: int) -> list[str]:
+    """Name the axes of one step's value. A list of arms and its feedback share `place`."""
+    is_list = rank == 1 and name in ("arm", "feedback_rewards", "feedback_seen")
+    return ["place"] if is_list else [f"{name}_{i}" for i in range(rank)]
+
+
 def traced_runs(trace: Any, runs: int) -> list[int]:
     chosen = [trace] if np.ndim(trace) == 0 else trace
     return list(
@@ -69,17 +76,22 @@ def trace_variables(
     steps, arms = cells[0].job.options.steps, max(cell.job.parts.env.arms for cell in cells)
     shape = len(cells), len(runs), steps
     require_memory(8 * np.prod(shape, dtype=float) * (3 + 2 * arms), "The trace", _SHORTER)
-    arrays = {name: np.full(shape, np.nan) for name in ("arm", "reward", "regret")}
-    arrays |= {name: np.full((*shape, arms), np.nan) for name in ("means", "probabilities")}
+    found: dict[tuple[int, int], dict[str, np.ndarray]] = {}
     for row, job in enumerate(cell.job for cell in cells):
         cell = tracing_cell(preparer, job.name, job.parts, job.options, with_state=False)
-        for column, run in enumerate(runs):
-            for name, values in steps_of(cell, run, progress).items():
-                arrays[name][row, column][tuple(map(slice, values.shape))] = values
-    dims = "agent", "env", "trace_run", "trace_step", "arm"
-    variables = {
-        f"trace_{name}": (dims[: array.ndim + 1], array.reshape(agents, -1, *array.shape[1:]))
-        for name, array in arrays.items()
-    }
+        found |= {(row, column): steps_of(cell, run, progress) for column, run in enumerate(runs)}
+    variables, for_arms = {}, dict.fromkeys(("means", "probabilities"), (arms,))
+    for name in dict.fromkeys([*for_arms, *(name for own in found.values() for name in own)]):
+        parts = {at: own[name] for at, own in found.items() if name in own}
+        sizes = itertools.zip_longest(
+            for_arms.get(name, ()), *(x.shape[1:] for x in parts.values()), fillvalue=1
+        )
+        array = np.full((*shape, *map(max, sizes)), np.nan)
+        for at, values in parts.items():
+            values = np.expand_dims(values, tuple(range(values.ndim, array.ndim - 2)))
+            array[at][tuple(map(slice, values.shape))] = values
+        own_dims = ["arm"] if name in for_arms else value_dims(name, array.ndim - 3)
+        dims = "agent", "env", "trace_run", "trace_step", *own_dims
+        variables[f"trace_{name}"] = dims, array.reshape(agents, -1, *array.shape[1:])
     indices = {"trace_run": np.array(runs), "trace_step": np.arange(1, steps + 1)}
     return variables | {name: ((name,), values) for name, values in indices.items()}

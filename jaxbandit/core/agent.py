@@ -18,7 +18,8 @@ class Pull(NamedTuple):
 
     The engine fills in the step, a fresh key and, where the outermost agent has
     `probabilities`, the chance with which the arm was really drawn. An agent that reads
-    contexts also gets the one on which the arm was chosen.
+    contexts also gets the one on which the arm was chosen. `arm` is the action, whatever its
+    shape, and `feedback` is what the environment's `respond` gave beside the reward.
     """
 
     arm: Scalar
@@ -27,6 +28,7 @@ class Pull(NamedTuple):
     key: Any = None
     probability: Scalar = None
     context: Any = None
+    feedback: Any = None
 
 
 class _Defaults:
@@ -58,7 +60,7 @@ class Agent(Spec, _Defaults, Generic[State]):
 
     @abc.abstractmethod
     def select(self, key: Array, state: State, t: Scalar) -> Scalar:
-        """Return the arm to pull at step t, which counts from 1."""
+        """Return the arm to pull at step t, which counts from 1, or any other action."""
 
     @abc.abstractmethod
     def update(self, state: State, pull: Pull) -> State:
@@ -69,6 +71,8 @@ class Agent(Spec, _Defaults, Generic[State]):
 
     def offers(self, method: str) -> bool:
         """Say whether the agent has this optional method. A field of that name does not count."""
+        if method == "draw_scores" and any(Agent.offers(self, x) for x in ("index", "posterior")):
+            return True
         own = getattr(type(self), method, None)
         is_method = method not in self.__dataclass_fields__ and callable(own)
         return is_method and own is not getattr(Agent, method, None)
@@ -80,6 +84,15 @@ class Agent(Spec, _Defaults, Generic[State]):
     def posterior(self, state: State) -> Any:
         """Return the belief about each arm's mean, from which `Explicit` finds probabilities."""
         raise self._lacks("posterior")
+
+    def draw_scores(self, key: Array, state: State, t: Scalar, *context: Any) -> Array:
+        """Return the scores whose highest `select` would pull, for `MultiplePlay`.
+
+        An agent with an `index` or a `posterior` has it: the index, or one draw for each arm.
+        """
+        if self.offers("index"):
+            return self.index(state, t, *context)  # type: ignore[attr-defined]
+        return self.posterior(state, *context).sample(key)
 
     def discount(self, state: State, factors: Array) -> State:
         """Weigh each arm's data by its factor. A factor of 0 resets the arm to its prior."""

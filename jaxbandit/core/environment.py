@@ -1,12 +1,13 @@
 """What an environment is."""
 
-import abc
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit.core.actions import ONE_ARM, ArmsAction
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.spec import Spec
 from jaxbandit.support import REAL, UNIT, Support
@@ -44,17 +45,38 @@ class Environment(Process, _Defaults):
     """A bandit problem, written for one run.
 
     A subclass gives `arms`, `means(state, t)` and `reward`. Agents never see the means; the
-    engine reads them for regret. It may also give `support`, the rewards that it can pay,
-    and `arm_names`.
+    engine reads them for regret. It may also give `support`, the rewards that an arm can pay,
+    and `arm_names`. For any other action or feedback it gives `respond` in place of `reward`, and
+    `regret` in place of `means`.
     """
 
     def init(self, key: Array) -> Any:
         """Return the state of one run before its first step."""
         return ()
 
-    @abc.abstractmethod
     def reward(self, key: Array, state: Any, arm: Scalar, t: Scalar) -> Array:
         """Return one reward for pulling `arm` at step t."""
+        raise TypeError(f"{type(self).__name__} must have a method `reward`, or else `respond`.")
+
+    def respond(self, key: Array, state: Any, action: Any, t: Scalar) -> tuple[Array, Any]:
+        """Return the reward, which is one number, and any feedback beside it; by default none."""
+        return self.reward(key, state, action, t), None
+
+    def regret(self, state: Any, action: Any, t: Scalar) -> Array:
+        """Return this step's regret; by default the best mean less the pulled arm's."""
+        means = jnp.asarray(self.means(state, t), float)
+        return means.max() - means[action]
+
+    def expected_action(self) -> ArmsAction | None:
+        """Return the arms that an action must be, or None if it may be anything."""
+        return None if has_own(self, "respond") or has_own(self, "regret") else ONE_ARM
+
+    def one_arm_problem(self) -> "Environment | None":
+        """Return an ordinary environment with the same numbers, by which to choose a precision.
+
+        With None, the study runs in float64.
+        """
+        return self if self.expected_action() is ONE_ARM else None
 
     def context(self, state: Any, t: Scalar) -> Any:
         """Return what a contextual agent sees before step t. Draw it in `init` and `advance`."""
@@ -99,3 +121,14 @@ class Environment(Process, _Defaults):
         """Return the null of an experiment, in which every arm pays like this one, if that is
         evident."""
         return None
+
+
+def has_means(env: Environment) -> bool:
+    return callable(getattr(env, "means", None))
+
+
+def has_own(env: Environment, method: str) -> bool:
+    """Say whether it overrides `respond` or `regret`. A field of that name does not count."""
+    own = getattr(type(env), method, None)
+    is_method = method not in env.__dataclass_fields__ and callable(own)
+    return is_method and own is not getattr(Environment, method)

@@ -68,6 +68,9 @@ class Forwarding(Agent[State]):
         own, _, *seen = self.view(state, 1, *context)
         return self.delegate.posterior(own, *seen)
 
+    def draw_scores(self, key: Array, state: State, t: Scalar, *context: Any) -> Array:
+        return self.delegate.draw_scores(key, *self.view(state, t, *context))
+
     def recommend(self, key: Array, state: State) -> Array:
         return self.delegate.recommend(key, self.view(state, 1)[0])
 

@@ -39,7 +39,7 @@ class History(NamedTuple):
         return cls(_harmless(size, contexts), jnp.int32(0), jnp.int32(size))
 
     def add(self, pull: Pull) -> "History":
-        """Return the history with this pull in it."""
+        """Return the history with this pull in it. The first gives actions and feedback a shape."""
 
         def write(column: Any, value: Any) -> Any:
             if column is None or value is None:
@@ -50,7 +50,9 @@ class History(NamedTuple):
                 value,
             )
 
-        return History(Pull(*map(write, self.pulls, pull)), self.added + 1, self.size)
+        return History(
+            Pull(*map(write, _with_columns_for(self, pull).pulls, pull)), self.added + 1, self.size
+        )
 
     @property
     def held(self) -> Array:
@@ -77,6 +79,44 @@ class History(NamedTuple):
         return self.at(draw(jax.random.split(key, size), jnp.maximum(self.held, 1)))
 
 
+def _with_columns_for(history: History, pull: Pull) -> History:
+    def column(old: Any, value: Any) -> Any:
+        places = len(history.pulls.reward)
+        new = jax.tree.map(lambda x: jnp.zeros((places, *jnp.shape(x)), jnp.result_type(x)), value)
+        return old if _layout(old) == _layout(new) else new
+
+    arm, feedback = (
+        column(history.pulls.arm, pull.arm),
+        column(history.pulls.feedback, pull.feedback),
+    )
+    return history._replace(pulls=history.pulls._replace(arm=arm, feedback=feedback))
+
+
+def _layout(columns: Any) -> Any:
+    leaves, structure = jax.tree.flatten(columns)
+    return structure, [(x.shape, jnp.issubdtype(x.dtype, jnp.inexact)) for x in leaves]
+
+
+def with_histories_like(state: Any, later: Any) -> Any:
+    """Return a state whose histories have the columns that their first pulls will give them."""
+
+    def is_history(part: Any) -> bool:
+        return isinstance(part, History)
+
+    def widened(old: Any, new: Any) -> Any:
+        if not (is_history(old) and is_history(new)) or _layout(old) == _layout(new):
+            return old
+        arm, feedback = jax.tree.map(
+            lambda x: jnp.zeros(x.shape, x.dtype), (new.pulls.arm, new.pulls.feedback)
+        )
+        return old._replace(pulls=old.pulls._replace(arm=arm, feedback=feedback))
+
+    structure: Any = jax.tree.structure(state, is_history)
+    if structure != jax.tree.structure(later, is_history):
+        return state
+    return jax.tree.map(widened, state, later, is_leaf=is_history)
+
+
 def with_spare_places(empty: History) -> History:
     """Return an empty history in a longer ring, unless contexts make each place large."""
     size = len(empty.pulls.reward)
@@ -88,7 +128,7 @@ def with_spare_places(empty: History) -> History:
 
 def recalled(history: History, place: Any, now: Pull) -> Pull:
     """Return a stored pull, with the present one's key, and without the fields that it lacks."""
-    stored = history.at(place)
+    stored = _with_columns_for(history, now).at(place)
     lacking = {name: None for name, value in now._asdict().items() if value is None}
     t = None if now.t is None else stored.t.astype(int)
     return stored._replace(**{**lacking, "key": now.key, "t": t})

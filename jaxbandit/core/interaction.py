@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxbandit.core.actions import checked_action, require_one_arm
 from jaxbandit.core.agent import Agent, Pull
 from jaxbandit.core.bookkeeping import Needs, trimmed_state
 from jaxbandit.core.context import ContextualAgent, in_context, reads_context
-from jaxbandit.core.environment import Environment
+from jaxbandit.core.environment import Environment, has_means, has_own
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.states import arrays_only, conformed, settled, strongly_typed, whole
 from jaxbandit.vectorize.program import Program, is_key, trace
@@ -19,21 +21,26 @@ from jaxbandit.vectorize.program import Program, is_key, trace
 class Step(NamedTuple):
     """What happened at one step of one run. Metrics and recorders receive it.
 
-    `means` are the true ones at this step. `probabilities` is what the arm was drawn from, or None
-    if the agent does not say.
+    `arm` is the action. `means` are the true ones at this step, and `probabilities` is what the arm
+    was drawn from. These and the `feedback` are None where there are none.
     """
 
     t: Array
-    arm: Array
+    arm: Any
     reward: Array
-    means: Array
+    means: Any
     probabilities: Any
     agent: Agent
     context: Any = None
+    feedback: Any = None
+    arms: Any = None  # their number
+    stated_regret: Any = None  # by an environment with its own `regret`
 
     @property
     def regret(self) -> Array:
         """This step's pseudo-regret."""
+        if self.stated_regret is not None:
+            return self.stated_regret
         return self.means.max() - self.means[self.arm]
 
 
@@ -72,11 +79,14 @@ def _shaped(what: str, value: Any, shape: tuple[int, ...]) -> Array:
     return jnp.asarray(value)
 
 
-def _arm(who: str, chosen: Any) -> Array:
-    arm = _shaped(f"{who}.select", chosen, ())
-    if jnp.issubdtype(arm.dtype, jnp.inexact):
-        raise TypeError(f"{who}.select must return an integer, got {arm.dtype}. Use .astype(int).")
-    return arm.astype(jnp.int32)
+def _in_precision(tree: Any) -> Any:
+    """Return the tree as arrays, with its floats in the present precision."""
+    tree = jax.tree.map(
+        lambda x: x if isinstance(x, np.ndarray) and x.dtype == bool else jnp.asarray(x), tree
+    )
+    return jax.tree.map(
+        lambda x: x.astype(float) if jnp.issubdtype(x.dtype, jnp.floating) else x, tree
+    )
 
 
 def _require_same_keys(state: Any, key: Array) -> None:
@@ -106,9 +116,7 @@ class Interaction(NamedTuple):
                 f"{name} needs contexts, and this {type(self.env).__name__} gives none. Try "
                 "LinearMeans or Cases, or envs.Classification."
             )
-        seen = jax.tree.map(
-            lambda x: x.astype(float) if jnp.issubdtype(x.dtype, jnp.floating) else x, context
-        )
+        seen = _in_precision(context)
         return in_context(self.agent, seen), seen
 
     def context(self, state: Any, t: Array) -> Any:
@@ -145,12 +153,34 @@ class Interaction(NamedTuple):
 
         def first_step(states: States) -> States:
             after, step, _ = self.step(key, states, jnp.int32(1))
-            arrays: dict[str, Any] = step._asdict() | {"agent": None}
+            arrays: dict[str, Any] = step._asdict() | {"agent": None, "arms": None}
             shapes.append(jax.eval_shape(lambda: Step(**arrays)))
             return after
 
         shapes: list[Any] = []
         return settled(states, first_step), shapes[-1]
+
+    def _truth(self, state: Any, action: Any, t: Array) -> tuple[Any, Any]:
+        """Return the environment's means and its own regret, or None for what it lacks."""
+        env, where, means = self.env, type(self.env).__name__, None
+        if has_means(env):
+            means = _shaped(f"{where}.means", env.means(state, t), (env.arms,)).astype(float)
+        if has_own(env, "regret"):
+            return means, _shaped(f"{where}.regret", env.regret(state, action, t), ()).astype(float)
+        require_one_arm(f"{where} has no method `regret`, and the default", action)
+        return means, None
+
+    def _response(self, key: Array, state: Any, action: Any, t: Array) -> tuple[Array, Any]:
+        env, where = self.env, type(self.env).__name__
+        if not has_own(env, "respond"):
+            return _shaped(f"{where}.reward", env.reward(key, state, action, t), ()).astype(
+                float
+            ), None
+        if not (isinstance(pair := env.respond(key, state, action, t), tuple) and len(pair) == 2):
+            raise TypeError(f"{where}.respond must return a pair: (reward, feedback).")
+        return _shaped(f"{where}.respond's reward", pair[0], ()).astype(float), _in_precision(
+            pair[1]
+        )
 
     def step(self, key: Array, states: States, t: Array) -> tuple[States, Step, Pull]:
         """Play step t of the run with this key. Its draws depend on nothing else."""
@@ -163,41 +193,45 @@ class Interaction(NamedTuple):
         with jax.enable_x64(self.precision.agent):
             now, state, (agent, seen) = t.astype(int), whole(states.agent), self._deciding(context)
             arm = agent.select(self.agent_key(select_key), state, now)
-            arm, chances = _arm(who, arm), None
+            arm, chances = checked_action(who, where, env.expected_action(), arm), None
             if agent.offers("probabilities"):
+                require_one_arm(f"{who}.probabilities", arm)
                 chances = agent.probabilities(state, now)
                 chances = _shaped(f"{who}.probabilities", chances, (env.arms,))
 
         with jax.enable_x64(self.precision.env):
-            t = t.astype(int)
-            means = _shaped(f"{where}.means", env.means(states.env, t), (env.arms,)).astype(float)
-            reward = env.reward(self.env_key(reward_key), states.env, arm, t)
-            reward = _shaped(f"{where}.reward", reward, ()).astype(float)
-            felt = Pull(
-                arm,
-                reward,
-                t,
-                self.env_key(jax.random.fold_in(advance_key, 2**32 - 1)),
-                None,
-                context,
-            )
+            t, action = t.astype(int), _in_precision(arm)
+            means, regret = self._truth(states.env, action, t)
+            reward, feedback = self._response(self.env_key(reward_key), states.env, action, t)
+            felt_key = self.env_key(jax.random.fold_in(advance_key, 2**32 - 1))
+            felt = Pull(action, reward, t, felt_key, None, context, feedback)
             changed = conformed(where, "update", states.env, env.update(states.env, felt))
             advanced = env.advance(self.env_key(advance_key), changed, t)
             advanced = conformed(where, "advance", states.env, advanced)
 
         with jax.enable_x64(self.precision.agent):
             chance = None if chances is None else chances[arm]
-            pull = Pull(arm, reward.astype(float), now, self.agent_key(pull_key), chance, seen)
+            pull = Pull(
+                arm,
+                reward.astype(float),
+                now,
+                self.agent_key(pull_key),
+                chance,
+                seen,
+                _in_precision(feedback),
+            )
             learned = conformed(who, "update", states.agent, agent.update(state, pull))
         return (
             States(learned, advanced),
-            Step(now, arm, reward, means, chances, self.agent, context),
+            Step(now, arm, reward, means, chances, self.agent, context, feedback, env.arms, regret),
             pull,
         )
 
 
 def has_steady_means(env: Environment) -> bool:
     """Say whether each run keeps its means, as far as its code shows."""
+    if (ordinary := env.one_arm_problem()) is not env:
+        return ordinary is not None and has_steady_means(ordinary)
 
     def one_step(state: Any, key: Array, arm: Array, reward: Array, t: Array) -> Any:
         return env.means(state, t), env.advance(

@@ -7,7 +7,7 @@ import jax
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import Labelled, whole_number
 from jaxbandit.core.describe import label
-from jaxbandit.core.environment import Environment, Process
+from jaxbandit.core.environment import Environment, Process, has_means, has_own
 from jaxbandit.core.spec import specs_in
 from jaxbandit.support import Support
 
@@ -16,8 +16,11 @@ MOST_ARMS = 10**7
 
 def require_runnable(env: Environment, steps: int) -> None:
     name = type(env).__name__
-    if not hasattr(env, "arms") or not callable(getattr(env, "means", None)):
-        raise TypeError(f"{name} must have `arms`, a whole number, and a method means(state, t).")
+    if not (hasattr(env, "arms") and (has_means(env) or has_own(env, "regret"))):
+        raise TypeError(
+            f"{name} must have `arms`, a whole number, and a method means(state, t). If its "
+            "actions are not arms, give it `arms = 1` and a method regret(state, action, t)."
+        )
     whole_number(f"{name}.arms", env.arms, 1, MOST_ARMS)
     for part in specs_in(env):  # a process within it may have a schedule too
         if isinstance(part, Process):

@@ -33,7 +33,7 @@ class Recorder(Spec):
 
     def first_record(self, state: Any, step: Step, horizon: int) -> Any:
         """Do what `init` does, given the agent's first state and a step of zeros as examples."""
-        return self.init(len(step.means), horizon)
+        return self.init(step.arms, horizon)
 
     def interval_means(self, state: Any, step: Step) -> Named:
         """Return values for curves that average the steps since the last recorded one."""

@@ -23,7 +23,7 @@ class Trajectory(NamedTuple):
     agent without `probabilities`.
     """
 
-    arm: Array
+    arm: Any
     reward: Array
     regret: Array
     probability: Any

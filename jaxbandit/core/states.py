@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxbandit.core.history import with_histories_like
+
 
 @jax.tree_util.register_static
 class _Static:
@@ -47,6 +49,7 @@ def conformed(owner: str, method: str, old: Any, new: Any) -> Any:
         "entries with .at[i].set(x)."
     )
     new = arrays_only(new)
+    old = with_histories_like(old, new)
     before: Any = jax.tree.structure(old)
     after = jax.tree.structure(new)
     if before != after:
@@ -79,7 +82,9 @@ def settled(state: Any, change: Callable[[Any], Any]) -> Any:
     """Return the state in the types that `change` will give it, such as a float for a 0."""
     state = jax.tree.map(strongly_typed, state)
     while True:
-        wider = jax.tree.map(_promoted, state, jax.eval_shape(lambda s: change(s), state))
+        later = jax.eval_shape(lambda s: change(s), state)
+        state = with_histories_like(state, later)
+        wider = jax.tree.map(_promoted, state, later)
         if all(a is b for a, b in zip(*map(jax.tree.leaves, (state, wider)), strict=True)):
             return state
         state = wider

@@ -15,6 +15,7 @@ import numpy as np
 from jaxbandit.loop.overflow import FAILED_DRAW, OVERFLOW
 from jaxbandit.vectorize.program import Op, Program, Var
 
+REPEATED_ARM = FAILED_DRAW + 1
 _LIBRARIES = tuple(
     os.path.join(folder, "")
     for folder in (
@@ -129,9 +130,11 @@ def is_faulty(totals: dict[str, np.ndarray]) -> np.ndarray:
 
 def fault_in(totals: dict[str, np.ndarray], state_names: list[str], arms: int) -> str:
     """Say what went wrong, from the totals of a faulty run."""
-    if (beyond := int(totals["_bad_leaf"]) - len(state_names) - 1) >= 0:
+    beyond = int(totals["_bad_leaf"]) - len(state_names) - 1
+    if beyond >= 0 and not (beyond == REPEATED_ARM and totals["_bad_arm"]):
         return {
             0: "the context is NaN or infinite.",
+            REPEATED_ARM: "select chose a list that has an arm twice.",
             OVERFLOW: "arithmetic on t or a count overflowed its whole-number type. Convert to a "
             "float first, as in count.astype(float) ** 2.",
             FAILED_DRAW: "the environment used the -1 that random_argmax or categorical gives for "
@@ -141,7 +144,7 @@ def fault_in(totals: dict[str, np.ndarray], state_names: list[str], arms: int) -
         hint = " random_argmax and categorical give -1 for a NaN score." if arm == -1 else ""
         return f"select chose arm {arm}, but the arms are 0 to {arms - 1}.{hint}"
     if not np.isfinite(totals["run_regret"]):
-        return "the environment's means are NaN or infinite."
+        return "the environment's means are NaN or infinite, or its regret is."
     if not np.isfinite(totals["run_reward"]):
         return f"the reward is {'NaN' if np.isnan(totals['run_reward']) else 'infinite'}."
     return f"NaN in the agent's state{state_names[int(totals['_bad_leaf']) - 1]}."

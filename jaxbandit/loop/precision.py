@@ -37,6 +37,9 @@ class RewardScale(NamedTuple):
     most_steps: float  # for which a float32 serves as a running mean or a count
 
 
+_UNKNOWN = RewardScale(True, 1, 1, True, math.inf, 1, True, math.inf)
+
+
 def _limit(spec: Any, most_steps: float) -> float:
     """Return the longest horizon for float32. By default an agent is taken to keep means."""
     own = spec.float32_steps
@@ -95,6 +98,8 @@ def _distorts_gaps(rows: np.ndarray, each_row: bool) -> bool:
 
 @np.errstate(all="ignore")  # NaN means are reported by the run itself, with their place
 def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
+    if (ordinary := env.one_arm_problem()) is not env:
+        return _UNKNOWN if ordinary is None else scale_of(ordinary, steps, version)
     sample, support = draw_sample(env, steps, version), Support(*env.support)
     listed = env.listed_rewards(steps)
     marked = (x.extreme_means(steps) for x in specs_in(env) if isinstance(x, Process))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit.core.actions import has_repeats, is_one_arm
 from jaxbandit.core.agent import Pull
 from jaxbandit.core.bookkeeping import trimmed_state
 from jaxbandit.core.interaction import (
@@ -66,7 +67,7 @@ class RunFunctions:
         parts, precision, none = self.parts, self.options.precision, jnp.int32(0)
         states, shapes = self.interaction.start(self.key)
         zeros = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
-        blank, steps = zeros._replace(agent=parts.agent), self.options.steps
+        blank, steps = zeros._replace(agent=parts.agent, arms=parts.env.arms), self.options.steps
         recorded = settled(
             tuple(
                 recorder.first_record(whole(states.agent), blank, steps)
@@ -107,7 +108,13 @@ class RunFunctions:
         stop: Any = self.parts.stop
         chance = None if step.probabilities is None else step.probabilities[pull.arm]
         seen = Pull(
-            pull.arm, pull.reward.astype(float), pull.t.astype(int), pull.key, chance, step.context
+            pull.arm,
+            pull.reward.astype(float),
+            pull.t.astype(int),
+            pull.key,
+            chance,
+            step.context,
+            step.feedback,
         )
         return conformed(type(stop).__name__, "update", monitor, stop.update(monitor, seen))
 
@@ -159,7 +166,7 @@ class RunFunctions:
             recorder.interval_means(whole(state), step) for recorder in self.parts.recorders
         )
 
-    def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named, Array]:
+    def advance(self, carry: Carry, t: Array) -> tuple[Carry, Named, Any]:
         parts = self.parts
         states, step, pull = self.interaction.step(self.key, carry.states, t)
         states = cast_like(carry.states, states)
@@ -167,8 +174,7 @@ class RunFunctions:
         recorded = self._recorded(carry.recorded, states.agent, step)
         after = carry._replace(states=states, recorded=cast_like(carry.recorded, recorded))
         if self.options.checks:
-            arm = jnp.where(carry.stopped_at == 0, step.arm, 0) if parts.can_stop else step.arm
-            after = after._replace(top_arm=jnp.maximum(carry.top_arm, arm.astype(np.uint32)))
+            after = self._flag_action(after, step)
             floats = (
                 x for x in jax.tree.leaves(pull.context) if jnp.issubdtype(x.dtype, jnp.floating)
             )
@@ -190,6 +196,16 @@ class RunFunctions:
                 stopped_at=jnp.where(active & done, t.astype(np.int32), carry.stopped_at),
             )
         return after, interval_means, step.arm
+
+    def _flag_action(self, carry: Carry, step: Step) -> Carry:
+        expected = self.parts.env.expected_action()
+        if not (expected or (is_one_arm(step.arm) and step.means is not None)):
+            return carry
+        arm = jnp.where(carry.stopped_at == 0, step.arm, 0) if self.parts.can_stop else step.arm
+        carry = carry._replace(top_arm=jnp.maximum(carry.top_arm, arm.astype(np.uint32).max()))
+        if expected and expected.distinct:
+            return _flag_numbers(carry, has_repeats(step.arm) * np.int32(faults.REPEATED_ARM))
+        return carry
 
     def _guarded(
         self, program: Program, args: Any, carry: Carry | None, sides: Any
@@ -219,7 +235,10 @@ class RunFunctions:
         watched = Program(
             program.inputs, program.ops, program.outputs + [var for _, var in witnesses]
         )
-        sides = jax.tree.leaves((traced[0].states.env, traced[1]["reward"])), [traced[2]]
+        sides = (
+            jax.tree.leaves((traced[0].states.env, traced[1]["reward"])),
+            jax.tree.leaves(traced[2]),
+        )
         outputs, fault = self._guarded(watched, jax.tree.leaves((carry, t)), carry, sides)
         count = len(program.outputs)
         after, interval_means, _ = jax.tree.unflatten(structure, outputs[:count])

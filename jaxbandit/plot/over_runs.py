@@ -161,8 +161,17 @@ def rewards(
     run, ax = result.isel(agent=0, env=0, trace_run=0), style.axes(ax)
     means = run.trace_means.mean("trace_step").values
     (arms,) = np.nonzero(np.isfinite(means))
+    pulled, rewards = run.get("trace_arm"), run.trace_reward
+    if "trace_feedback_seen" in run and run.trace_feedback_seen.notnull().any():
+        pulled, rewards = (
+            run.trace_arm.where(run.trace_feedback_seen == 1),
+            run.trace_feedback_rewards,
+        )
+    elif pulled is None or not len(arms) or pulled.count() > rewards.count():
+        raise ValueError("plot.rewards needs a reward for each arm, and these actions have none.")
+    pulled, rewards = xr.broadcast(pulled, rewards)
     for arm in arms:
-        paid = run.trace_reward.values[run.trace_arm.values == arm]
+        paid = rewards.values[pulled.values == arm]
         if len(np.unique(paid)) > 1:
             for body in ax.violinplot([paid], [arm], widths=0.7, showextrema=False)["bodies"]:  # type: ignore[attr-defined]
                 body.set(facecolor="0.3", alpha=0.3)

@@ -46,7 +46,7 @@ class _Metric(Recorder):
                 f"The metric {self.name!r} reads step.probabilities, and "
                 f"{type(step.agent).__name__} has none. Wrap Thompson sampling in agents.Explicit."
             ) from error
-        if value.shape not in ((), step.means.shape):
+        if value.shape not in ((), (step.arms,)):
             raise TypeError(
                 f"The metric {self.name!r} must return one number, or one for each arm, "
                 f"got shape {value.shape}."

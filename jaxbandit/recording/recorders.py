@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit.core.actions import ListFeedback, require_one_arm
 from jaxbandit.core.bookkeeping import is_bookkeeping
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.recorder import Named, Recorder
@@ -41,12 +42,18 @@ class Totals(Recorder):
 
 @final
 class Arms(Recorder):
-    """Each arm's count and reward sum."""
+    """Each arm's count and reward sum. Of a list, the arms that were seen count."""
 
     def init(self, arms: int, horizon: int) -> Any:
         return jnp.zeros(arms, jnp.int32), jnp.zeros(arms)
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
+        if isinstance(step.feedback, ListFeedback):
+            rewards, seen = step.feedback
+            return record[0].at[step.arm].add(jnp.asarray(seen, jnp.int32)), record[1].at[
+                step.arm
+            ].add(rewards)
+        require_one_arm("keep='arms'", step.arm)
         return record[0].at[step.arm].add(1), record[1].at[step.arm].add(step.reward)
 
     def final(self, record: Any, state: Any) -> Named:
@@ -152,9 +159,9 @@ class Trace(Recorder):
         return self.update((), state, step)
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
-        named = {"arm": step.arm, "reward": step.reward, "means": step.means}
-        if step.probabilities is not None:
-            named["probabilities"] = step.probabilities
+        named: Named = {}
+        for name in ("arm", "reward", "means", "probabilities", "feedback"):
+            named |= named_leaves(getattr(step, name), name)
         return named | (
             named_leaves(state) | named_leaves(step.context, "context") if self.with_state else {}
         )

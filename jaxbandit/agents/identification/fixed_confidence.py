@@ -7,11 +7,13 @@ from typing import Any, final
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxbandit.agents.base import IndexAgent
 from jaxbandit.agents.estimates import ActionValues, AveragingAgent, WithValues, unpulled_first
 from jaxbandit.agents.wrappers.timing import with_timing_of
+from jaxbandit.core.actions import ONE_ARM, require_one_arm
 from jaxbandit.core.agent import Agent, Pull, Scalar, State
 from jaxbandit.core.checks import OPEN_FRACTION, POSITIVE
 from jaxbandit.core.confidence import AssumesNoise
@@ -207,6 +209,7 @@ class ChernoffStop(AssumesNoise, _Judging):
         return TrackAndStop(self.delta, self.family, self.sd, self.threshold)
 
     def watching(self, agent: Agent, env: Environment) -> StopRule:
+        require_one_arm("ChernoffStop", np.zeros((env.expected_action() or ONE_ARM).shape, int))
         if not self.judge.accepts.contains(support := Support(*env.support)):
             raise ValueError(
                 f"{self!r} needs rewards that are {self.judge.accepts}, but {type(env).__name__} "

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jaxbandit.agents.bayes.quadrature import chance_of_being_best
 from jaxbandit.agents.wrappers.base import Wrapper
+from jaxbandit.core.actions import require_one_arm
 from jaxbandit.core.agent import Agent, Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, OPEN_FRACTION, PROBABILITY
 from jaxbandit.core.fields import Numbers
@@ -45,10 +46,12 @@ class BurnIn(Wrapper[Opening]):
         return t <= min(self.pulls, 2**31 - 1)
 
     def select(self, key: Array, state: Opening, t: Scalar) -> Array:
-        chosen = jnp.asarray(super().select(key, state, t), jnp.int32)
+        require_one_arm("BurnIn", chosen := super().select(key, state, t))
         arm_key = jax.random.fold_in(key, 2**31 + 1)
         return lax.cond(
-            self._opening(t), lambda: uniform_index(arm_key, len(state.even)), lambda: chosen
+            self._opening(t),
+            lambda: uniform_index(arm_key, len(state.even)),
+            lambda: jnp.asarray(chosen, jnp.int32),
         )
 
     def probabilities(self, state: Opening, t: Scalar) -> Array:
@@ -58,17 +61,26 @@ class BurnIn(Wrapper[Opening]):
         return state._replace(inner=self.agent.with_spare_capacity(state.inner))
 
 
+def _can_give_chances(agent: Agent) -> bool:
+    if any(map(agent.offers, ("probabilities", "posterior"))):
+        return True
+    return (
+        isinstance(agent, Wrapper)
+        and agent.passes_on("probabilities")
+        and _can_give_chances(agent.agent)
+    )
+
+
 class _Reassigning(Wrapper):
     """Draws from a function of the inner agent's probabilities. It has no state of its own."""
 
     float32_steps = math.inf
 
     def __check_init__(self) -> None:
-        if isinstance(self.agent, Agent) and not any(
-            map(self.delegate.offers, ("probabilities", "posterior"))
-        ):
+        if isinstance(self.agent, Agent) and not _can_give_chances(self.agent):
             raise TypeError(
-                f"{self.agent!r} has neither `probabilities` nor a `posterior` that gives them."
+                f"{self.agent!r} has neither `probabilities` nor a `posterior` that gives them. "
+                f"{type(self).__name__} needs the chances with which one arm is drawn."
             )
 
     @property

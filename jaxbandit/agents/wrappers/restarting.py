@@ -9,10 +9,12 @@ from jax import Array
 from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.agents.wrappers.detectors import Detector, KnownSteps
 from jaxbandit.agents.wrappers.forgetting import require_method
+from jaxbandit.core.actions import require_one_arm
 from jaxbandit.core.agent import Pull, Scalar
 from jaxbandit.core.checks import PROBABILITY, one_of
 from jaxbandit.core.context import reads_context
 from jaxbandit.core.fields import Converted, Numbers
+from jaxbandit.core.history import with_histories_like
 from jaxbandit.core.states import arrays_only, cast_like, when
 from jaxbandit.sampling import bernoulli, uniform_index
 from jaxbandit.support import Support
@@ -99,9 +101,10 @@ class Restarting(Wrapper[Watched]):
             return super().select(key, state, t)
         explore_key, arm_key = jax.random.split(jax.random.fold_in(key, 2**31))
         forced = uniform_index(arm_key, len(self.detector.counts(state.detector)))
-        return jnp.where(
-            bernoulli(explore_key, self._share(state)), forced, super().select(key, state, t)
+        require_one_arm(
+            "Restarting with a detector or exploration", chosen := super().select(key, state, t)
         )
+        return jnp.where(bernoulli(explore_key, self._share(state)), forced, chosen)
 
     def probabilities(self, state: Watched, t: Scalar) -> Array:
         probabilities, share = super().probabilities(state, t), self._share(state)
@@ -111,6 +114,7 @@ class Restarting(Wrapper[Watched]):
         detector, alarm = self.detector.observe(state.detector, pull)
         if isinstance(self.detector, KnownSteps):
             inner = self.agent.update(state.inner, pull._replace(t=self.view(state, pull.t)[1]))
+            state = state._replace(first=with_histories_like(state.first, inner))
             inner = when(
                 alarm, lambda own: cast_like(arrays_only(own), arrays_only(state.first)), inner
             )
