@@ -8,7 +8,6 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
-from tests.helpers import mostly_slow
 
 RNG = np.random.default_rng(0)
 AGE, INCOME = RNG.uniform(20, 80, 2000), RNG.normal(50_000, 9000, 2000)
@@ -29,9 +28,8 @@ def layers(run, t):
     ]
 
 
-@pytest.mark.parametrize(
-    "cls", mostly_slow([agents.NeuralUCB, agents.NeuralThompson, agents.NeuralLinear])
-)
+@pytest.mark.sweep
+@pytest.mark.parametrize("cls", [agents.NeuralUCB, agents.NeuralThompson, agents.NeuralLinear])
 def test_the_defaults_beat_linucb_on_a_raw_table_that_is_not_linear(cls):
     in_dollars = pd.DataFrame({"yes": 1000 + 50.0 * IS_ODD, "no": 1050 - 50.0 * IS_ODD})
     neural = jb.simulate(cls(), envs.Examples(TABLE, in_dollars), runs=4, steps=1000)
@@ -40,6 +38,7 @@ def test_the_defaults_beat_linucb_on_a_raw_table_that_is_not_linear(cls):
     assert neural.run_regret.max() / 50 < 0.6 * linear.run_regret.min()
 
 
+@pytest.mark.slow
 def test_neural_ucb_follows_its_rule_in_numpy():
     agent = agents.NeuralUCB(mlp, optax.sgd, 0.05, 4, 1, 100_000, exploration=0.7, ridge=2)
     run = jb.replay(agent, SMALL, steps=13)
@@ -71,7 +70,11 @@ def test_neural_ucb_follows_its_rule_in_numpy():
 
 
 def test_neural_thompson_draws_with_neural_ucbs_bonus_as_its_sd():
-    x, thompson, ucb = jnp.array([0.3, -1.0]), agents.NeuralThompson(mlp), agents.NeuralUCB(mlp)
+    x, thompson, ucb = (
+        jnp.array([0.3, -1.0]),
+        agents.NeuralThompson(mlp),
+        agents.NeuralUCB(mlp, exploration=0.1),
+    )
     state = thompson.init(3, 10, x)
     belief = thompson.posterior(state, x)
     np.testing.assert_allclose(belief.mean, mlp(jax.random.key(0))(x), rtol=1e-5)
@@ -80,6 +83,7 @@ def test_neural_thompson_draws_with_neural_ucbs_bonus_as_its_sd():
     )
 
 
+@pytest.mark.slow
 def test_neural_linear_regresses_on_the_latest_features_of_all_pulls():
     run = jb.replay(
         agents.NeuralLinear(mlp, train_every=8, train_steps=3, ridge=2), SMALL, steps=30

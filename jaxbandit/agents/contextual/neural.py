@@ -78,6 +78,8 @@ class NeuralUCB(_ByGradients):
     `train_steps` steps of `optimizer(step_size)`, each on a random `batch` of all its pulls.
     """
 
+    exploration: Scheduled = 0.5
+
     def index(self, state: Tangent, t: Scalar, context: Any) -> Array:
         return jnp.add(*self.means_and_widths(state, t, context))
 
@@ -127,7 +129,7 @@ class NeuralLinear(Trained[LastLayer]):
     train_steps: int = 100
     ridge: float = 10.0
     noise_shape: float = 6.0
-    noise_scale: float = 6.0
+    noise_scale: float = 1.0
 
     def __check_init__(self) -> None:
         self.require(ridge=POSITIVE, noise_shape=POSITIVE, noise_scale=POSITIVE)
@@ -152,12 +154,15 @@ class NeuralLinear(Trained[LastLayer]):
         return state._replace(training=self.with_new_weights(key, state.training))
 
     def select(self, key: Array, state: LastLayer, t: Scalar, context: Any) -> Array:  # type: ignore[override]
+        draw_key, tie_key = jax.random.split(key)
+        return sampling.random_argmax(tie_key, self.draw_scores(draw_key, state, t, context))
+
+    def draw_scores(self, key: Array, state: LastLayer, t: Scalar, context: Any) -> Array:  # type: ignore[override]
         (ridge, squares), x = state.regression, self.features(state.training.model, context)
         noise_key, draw_key = jax.random.split(key)
         gamma = sampling.gamma(noise_key, self.noise_shape + ridge.pulls / 2)
         sd = jnp.sqrt((self.noise_scale + squares / 2) / gamma)
-        draw_key, tie_key = jax.random.split(draw_key)
-        return sampling.random_argmax(tie_key, ridge.drawn(draw_key, x, sd))
+        return ridge.drawn(draw_key, x, sd)
 
     def _observed(self, regression: Regression, model: Model, pull: Pull) -> Regression:
         x, reward = self.features(model, pull.context), model.target(pull.reward)
