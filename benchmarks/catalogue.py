@@ -90,3 +90,11 @@ ENVIRONMENTS = {
     "Table": e.Table(_RNG.random((1000, 10))),
     "Empirical": e.Empirical(np.arange(10_000) % 10, _RNG.random(10_000)),
 }
+
+_LADDER = 0.5 + 0.05 * (np.arange(8) - np.arange(8)[:, None])
+SEVERAL_ARMS = [
+    (a.MultiplePlay(a.UCB(), 2), e.Cascade(e.Bernoulli(_MEANS), 2)),
+    (a.MultiplePlay(a.BetaThompson(), 2), e.SemiBandit(e.Bernoulli(_MEANS), 2)),
+    (a.RUCB(), e.Duels(_LADDER)),
+    (a.DoubleThompson(), e.Duels(_LADDER)),
+]

@@ -18,7 +18,7 @@ import numpy as np
 from jax.experimental import topologies
 
 import jaxbandit as jb
-from benchmarks.catalogue import AGENTS, CONTEXTUAL_AGENTS, ENVIRONMENTS
+from benchmarks.catalogue import AGENTS, CONTEXTUAL_AGENTS, ENVIRONMENTS, SEVERAL_ARMS
 from benchmarks.measuring import SIX, figure_agents, problem
 from jaxbandit import agents
 from jaxbandit.execution import machine, sharing
@@ -169,6 +169,8 @@ def _studies():
         yield repr(agent), agent, ENVIRONMENTS[name]
     for name, env in ENVIRONMENTS.items():
         yield f"UCB in {name}", agents.UCB(), env
+    for agent, env in SEVERAL_ARMS:
+        yield f"{agent!r} in {type(env).__name__}", agent, env
 
 
 def main():

@@ -16,13 +16,17 @@ from jax import Array
 
 from jaxbandit import agents, envs, sampling
 from jaxbandit.agents.contextual.ridge import Ridge
+from jaxbandit.agents.duelling import Duelling
 from jaxbandit.api.simulate import simulate
+from jaxbandit.core.actions import ONE_ARM, ArmsAction, ListFeedback
 from jaxbandit.core.agent import Agent, Pull
+from jaxbandit.core.confidence import fitted
 from jaxbandit.core.context import in_context, reads_context
-from jaxbandit.core.environment import Environment, RewardModel
+from jaxbandit.core.environment import Environment, RewardModel, has_own
 from jaxbandit.core.interaction import Step
+from jaxbandit.core.schedule import tabulated
 from jaxbandit.core.spec import Spec, specs_in
-from jaxbandit.loop.faults import SimulationError
+from jaxbandit.loop.faults import SimulationError, explained
 from jaxbandit.loop.freshness import is_built_in
 from jaxbandit.results.tables import compare
 from jaxbandit.support import Support
@@ -122,7 +126,9 @@ def _pooled(result: xr.Dataset, name: str) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _chosen(state: Any, step: Step) -> Array:
-    return (jnp.arange(len(step.means)) == step.arm).astype(float)
+    """Return how often each arm is in the action."""
+    arms = jnp.arange(len(step.means))
+    return (arms[:, None] == jnp.reshape(step.arm, (1, -1))).mean(1, dtype=float)
 
 
 def _surplus(state: Any, step: Step) -> Array:
@@ -223,6 +229,51 @@ def _check_precision(agent: Agent, arms: int, seed: int, context: Any) -> None:
         )
 
 
+def _with_several_arms(agent: Agent, env: _TwoRewards, steps: int) -> Environment | None:
+    """Return a problem on identical arms for an agent that chooses several, and else None."""
+    if any(isinstance(part, Duelling) for part in specs_in(agent)):
+        places = np.arange(env.arms)
+        return envs.Duels(0.5 + 1e-9 * (places - places[:, None]))  # there must be a winner
+
+    def first_action(key: Array) -> Any:
+        deciding = in_context(
+            fitted(tabulated(agent, steps), env, steps), env.context(env.init(key), 1)
+        )
+        return deciding.select(key, deciding.init(env.arms, steps), jnp.asarray(1))
+
+    with explained(repr(agent)):
+        action = jax.eval_shape(first_action, jax.random.key(0))
+    return (
+        envs.SemiBandit(env, len(action))
+        if getattr(action, "ndim", 0) == 1 and len(action) > 0 and action.dtype.kind == "i"
+        else None
+    )
+
+
+def _require_fair(agent: Agent, shares: np.ndarray, runs: int) -> None:
+    (step, arm), arms = np.unravel_index(shares.argmax(), shares.shape), shares.shape[1]
+    _expect(
+        not agent.symmetric or shares.max() - 1 / arms <= _Z * np.sqrt((arms - 1) / arms**2 / runs),
+        agent,
+        f"favours arm {arm} by its position: at step {step + 1}, among {arms} identical arms, it "
+        f"pulled that one in {shares.max():.0%} of runs. Break ties with sampling.random_argmax.",
+    )
+
+
+def _check_any_action(
+    agent: Agent, env: Environment, steps: int, runs: int, seed: int, fair_steps: int
+) -> None:
+    metrics = (
+        {"chosen": _chosen}
+        if env.expected_action() and not (fair_steps == 1 and reads_context(agent))
+        else {}
+    )
+    with _as_failure(agent):
+        result = simulate(agent, env, runs=runs, steps=steps, seed=seed, metrics=metrics)
+    if metrics:
+        _require_fair(agent, result.chosen.values[0, 0, :fair_steps], runs)
+
+
 def check_agent(
     agent: Agent,
     *,
@@ -231,12 +282,17 @@ def check_agent(
     runs: int = 4000,
     seed: int = 0,
     context: Callable[[Array], Any] | None = None,
+    env: Environment | None = None,
 ) -> None:
     """Check the contract, tracing, arms, fairness, `probabilities`, forgetting and precision.
 
     Fairness means that on identical arms, each is equally likely at every step. An agent that
     treats them differently on purpose sets `symmetric = False`. For a contextual agent,
     `context(key)` draws one; by default it is three features.
+
+    An agent that returns a list is checked in a `SemiBandit`, and a built-in duelling agent in
+    `Duels`. For any other action give the `env`: then the contract is
+    checked there, and the fairness of the first step.
     """
     _expect(isinstance(agent, Agent), agent, "is not an instance of a subclass of jb.Agent.")
     context = context or _usual_context(agent)
@@ -244,8 +300,12 @@ def check_agent(
         "identical arms": _problem(agent, np.full(arms, 0.5), context),
         "different arms": _problem(agent, np.linspace(0.2, 0.8, arms), context),
     }
-    metrics = {"chosen": _chosen} | (_OF_PROBABILITIES if agent.offers("probabilities") else {})
     _check_fields(agent)
+    with _as_failure(agent):
+        alike = None if env else _with_several_arms(agent, problems["identical arms"], steps)
+    if other := env or alike:
+        return _check_any_action(agent, other, steps, runs, seed, steps if alike else 1)
+    metrics = {"chosen": _chosen} | (_OF_PROBABILITIES if agent.offers("probabilities") else {})
     with _as_failure(agent):
         result = simulate(
             _Endless(agent) if agent.offers("done") else agent,
@@ -264,14 +324,7 @@ def check_agent(
         "recommends an arm out of range.",
     )
 
-    shares = result.chosen.values[0, 0]
-    step, arm = np.unravel_index(shares.argmax(), shares.shape)
-    _expect(
-        not agent.symmetric or shares.max() - 1 / arms <= _Z * np.sqrt((arms - 1) / arms**2 / runs),
-        agent,
-        f"favours arm {arm} by its position: at step {step + 1}, among {arms} identical arms, it "
-        f"pulled that one in {shares.max():.0%} of runs. Break ties with sampling.random_argmax.",
-    )
+    _require_fair(agent, result.chosen.values[0, 0], runs)
     if "improper" in metrics:
         _expect(
             not result.improper.any(),
@@ -290,7 +343,10 @@ def check_agent(
 
 
 def _residual(state: Any, step: Step) -> Array:
-    return _chosen(state, step) * (step.reward - step.means)
+    if not isinstance(step.feedback, ListFeedback):
+        return _chosen(state, step) * (step.reward - step.means)
+    errors = step.feedback.seen * (step.feedback.rewards - step.means[step.arm])
+    return jnp.zeros_like(step.means).at[step.arm].add(errors / len(errors))
 
 
 def _leaning(state: Any, step: Step) -> Array:
@@ -302,26 +358,59 @@ def _support_metric(env: Environment) -> Any:
     low, high, whole = Support(*env.support)
 
     def outside(state: Any, step: Step) -> Array:
-        values = jnp.append(step.means, step.reward)
+        paid = step.reward
+        if isinstance(listed := step.feedback, ListFeedback):
+            paid = jnp.where(listed.seen, listed.rewards, listed.rewards[0])
+        values = jnp.append(paid if step.means is None else step.means, paid)
         slack = 1e-6 * jnp.abs(values)
         return ((values < low - slack) | (values > high + slack)).any() | (
-            whole & (step.reward % 1 != 0)
+            whole & jnp.any(paid % 1 != 0)
         )
 
     return outside
 
 
+@final
+class _AnyArms(Agent):
+    """Chooses an action of this shape at random."""
+
+    expected: ArmsAction = eqx.field(static=True)
+
+    def init(self, arms: int, horizon: int) -> Array:
+        return jnp.zeros(arms)
+
+    def select(self, key: Array, state: Array, t: Any) -> Array:
+        if self.expected.distinct:
+            return sampling.random_top(key, state, self.expected.shape[0])
+        return jax.random.randint(key, self.expected.shape, 0, len(state))
+
+    def update(self, state: Array, pull: Pull) -> Array:
+        return state
+
+
 def check_environment(
-    env: Environment, *, steps: int = 200, runs: int = 4000, seed: int = 0
+    env: Environment,
+    *,
+    steps: int = 200,
+    runs: int = 4000,
+    seed: int = 0,
+    agent: Agent | None = None,
 ) -> None:
-    """Check the contract and tracing, and that the rewards agree with `means` and `support`."""
+    """Check the contract and tracing, and that the rewards agree with `means` and `support`.
+
+    Arms are chosen at random. For an action of your own kind, give an `agent` that tries many.
+    An environment's own `regret` must never be negative.
+    """
     _expect(
         isinstance(env, Environment), env, "is not an instance of a subclass of jb.Environment."
     )
-    if isinstance(env, envs.Table):
-        steps = min(steps, len(env.rewards))
-    agent = agents.Uniform()
-    metrics = {"residual": _residual, "leaning": _leaning, "outside": _support_metric(env)}
+    if isinstance(ordinary := env.one_arm_problem(), envs.Table):
+        steps = min(steps, len(ordinary.rewards))
+    expected = env.expected_action() or ONE_ARM
+    agent = agent or (_AnyArms(expected) if expected.shape else agents.Uniform())
+    metrics = {"outside": _support_metric(env), "gain": lambda state, step: step.regret < 0}
+    pays_means = expected.distinct or not has_own(env, "regret")
+    metrics |= {"residual": _residual, "leaning": _leaning} if pays_means else {}
     _check_fields(env)
     with _as_failure(env):
         result = simulate(agent, env, runs=runs, steps=steps, seed=seed, metrics=metrics)
@@ -330,10 +419,11 @@ def check_environment(
         env,
         f"has a reward or a mean outside its support, {Support(*env.support)}.",
     )
+    _expect(not result.gain.any(), env, "has a negative regret.")
     # Rounding, and rewards too rare to have been seen.
     rounding = np.finfo(result.attrs["precision"]).eps * 8 * float(np.abs(result.reward).max())
     slack = rounding + Support(*env.support).whole * 15 / (runs * steps)
-    for name in ("residual", "leaning"):
+    for name in ("residual", "leaning") if pays_means else ():
         mean, error = (np.ravel(x) for x in _pooled(result, name))
         arm = np.argmax(np.abs(mean) - _Z * error)
         where = (

@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import pytest
 
 import jaxbandit as jb
-from benchmarks.catalogue import AGENTS, CONTEXTUAL_AGENTS, ENVIRONMENTS
+from benchmarks.catalogue import AGENTS, CONTEXTUAL_AGENTS, ENVIRONMENTS, SEVERAL_ARMS
 from jaxbandit import agents, envs
 from jaxbandit.core.context import reads_context
 from jaxbandit.studies.catalogue import CLASSES
 from jaxbandit.testing import check_agent, check_environment
-from tests.helpers import Always, assert_as_plain_scan, mostly_slow
+from tests.helpers import Always, assert_as_plain_scan
 
 
 def test_the_catalogue_is_complete():
-    listed = repr([*AGENTS, *CONTEXTUAL_AGENTS, *ENVIRONMENTS.values()])
+    listed = repr([*AGENTS, *CONTEXTUAL_AGENTS, *ENVIRONMENTS.values(), *SEVERAL_ARMS])
     parts = {
         name
         for name, cls in CLASSES.items()
@@ -41,9 +41,8 @@ CONTEXTS = {
 }
 
 
-@pytest.mark.parametrize(
-    "agent", mostly_slow([NESTED[0], *AGENTS, *CONTEXTUAL_AGENTS, NESTED[1]]), ids=repr
-)
+@pytest.mark.sweep
+@pytest.mark.parametrize("agent", [NESTED[0], *AGENTS, *CONTEXTUAL_AGENTS, NESTED[1]], ids=repr)
 def test_built_in_agents(agent):
     check_agent(agent, runs=2000)
     assert_as_plain_scan(
@@ -51,10 +50,18 @@ def test_built_in_agents(agent):
     )
 
 
-@pytest.mark.parametrize("name", mostly_slow(ENVIRONMENTS))
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ENVIRONMENTS)
 def test_built_in_environments(name):
     check_environment(ENVIRONMENTS[name], runs=1000)
     assert_as_plain_scan(agents.Uniform(), ENVIRONMENTS[name], 132)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("agent", "env"), SEVERAL_ARMS, ids=lambda x: repr(x)[:24])
+def test_built_in_lists_and_duels(agent, env):
+    check_agent(agent, runs=2000)
+    check_environment(env, runs=1000)
 
 
 COUNTER = itertools.count()
@@ -116,6 +123,7 @@ class KeepsTheCount(agents.UCB):
         return state.remove(pull)._replace(count=state.count)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "agent, message",
     [
@@ -152,6 +160,7 @@ class NotBinary(envs.Bernoulli):
         return mean
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "env, message",
     [

@@ -28,6 +28,8 @@ from .contextual.neural import NeuralThompson as NeuralThompson
 from .contextual.neural import NeuralUCB as NeuralUCB
 from .contextual.per_context import PerContext as PerContext
 from .contextual.square_cb import SquareCB as SquareCB
+from .duelling import RUCB as RUCB
+from .duelling import DoubleThompson as DoubleThompson
 from .elimination import SuccessiveElimination as SuccessiveElimination
 from .epsilon_greedy import EpsilonGreedy as EpsilonGreedy
 from .estimates import ActionMoments as ActionMoments
@@ -64,6 +66,7 @@ from .wrappers.detectors import WindowTest as WindowTest
 from .wrappers.forgetting import Discounted as Discounted
 from .wrappers.forgetting import SlidingWindow as SlidingWindow
 from .wrappers.glr import GLR as GLR
+from .wrappers.multiple_play import MultiplePlay as MultiplePlay
 from .wrappers.restarting import Restarting as Restarting
 from .wrappers.timing import Batched as Batched
 from .wrappers.timing import Delay as Delay

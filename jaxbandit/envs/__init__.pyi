@@ -14,6 +14,7 @@ from .contextual import LinearMeans as LinearMeans
 from .contextual import LogisticMeans as LogisticMeans
 from .data import Empirical as Empirical
 from .data import Table as Table
+from .duels import Duels as Duels
 from .examples import Examples as Examples
 from .families import Bernoulli as Bernoulli
 from .families import Beta as Beta
@@ -22,6 +23,9 @@ from .families import Gaussian as Gaussian
 from .families import Poisson as Poisson
 from .families import StudentT as StudentT
 from .families import TruncatedGaussian as TruncatedGaussian
+from .lists import Cascade as Cascade
+from .lists import ListFeedback as ListFeedback
+from .lists import SemiBandit as SemiBandit
 from .means import BetaMeans as BetaMeans
 from .means import GaussianProcessMeans as GaussianProcessMeans
 from .means import NormalMeans as NormalMeans

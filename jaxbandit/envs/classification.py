@@ -44,7 +44,7 @@ def _classes(labels: Any, frame: pd.DataFrame, has_index: bool, categories: list
         if not are_codes and ((values % 1).any() or len(values) ** 2 > len(column)):
             raise ValueError(
                 f"Classification's labels are {len(values):,} different numbers, which look like "
-                "a measurement. Group them with pd.cut, or if each is a class, make them a category."
+                "a measurement. Group them with pd.cut, or if each is a class, use a category."
             )
     return classes
 

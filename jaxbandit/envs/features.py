@@ -27,7 +27,7 @@ def require_columns(what: str, frame: pd.DataFrame, names: Any) -> list[Any]:
 
 
 def as_categories(what: str, column: pd.Series) -> pd.Series:
-    """Return a column as categories, without spaces around them, and with none that never occurs."""
+    """Return a column as categories, without spaces around them, and with none that is unused."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_unused_categories()
     if types.is_numeric_dtype(column):
@@ -58,7 +58,7 @@ def _encoded(what: str, column: pd.Series) -> np.ndarray:
     name, is_category = column.name, isinstance(column.dtype, pd.CategoricalDtype)
     if column.dtype.kind in "mM":
         raise ValueError(
-            f"{what}: the column '{name}' holds times. Make numbers of them, or pass drop=[{name!r}]."
+            f"{what}: the column '{name}' holds times. Convert them, or pass drop=[{name!r}]."
         )
     if not (is_category or types.is_numeric_dtype(column)):
         known = column.dropna().astype(str)

@@ -23,7 +23,9 @@ from jaxbandit.studies.csv_files import read_table
 
 # Fields that hold a list even when they have one value, with its depth.
 _DEPTHS = {
-    **dict.fromkeys(["means", "start", "locations", "Piecewise.changes", "arm_names"], 1),
+    **dict.fromkeys(
+        ["means", "start", "locations", "Piecewise.changes", "detector", "arm_names"], 1
+    ),
     **dict.fromkeys(
         [
             "Empirical.arm",
@@ -37,9 +39,19 @@ _DEPTHS = {
         1,
     ),
     **dict.fromkeys(
-        ["Piecewise.means", "Table.rewards", "Cases.means", "features", "parameters"], 2
+        [
+            "Piecewise.means",
+            "Table.rewards",
+            "Cases.means",
+            "features",
+            "parameters",
+            "preferences",
+            "kernel",
+        ],
+        2,
     ),
 }
+_TABLES = "data", "features", "rewards", "preferences", "kernel"  # may name a CSV file
 _FOR_EACH_ARM = """Gaussian.sd BetaThompson.alpha BetaThompson.beta GaussianThompson.prior_mean
     GaussianThompson.prior_sd Floor.minimum""".split()
 
@@ -140,7 +152,7 @@ def _alternatives(
     for item in value if several else [value]:
         if isinstance(item, dict):
             found += build(item, place, arms=arms)
-        elif isinstance(item, str) and key in ("data", "features", "rewards"):
+        elif isinstance(item, str) and key in _TABLES:
             with place.blamed():
                 found.append(read_table(user_path(place.file).parent / user_path(item)))
         else:

@@ -21,6 +21,7 @@ _GROUPS = {
     "Contextual agents": """LinUCB OFUL LinearThompson LinearGreedy LogisticThompson
         ContextualGradientBandit PerContext SquareCB""",
     "Networks and kernels": "NeuralUCB NeuralThompson NeuralLinear GPUCB GPThompson",
+    "Lists and duels": "MultiplePlay SemiBandit Cascade RUCB DoubleThompson Duels",
     "Reward families": "Gaussian Bernoulli Poisson Exponential Beta StudentT TruncatedGaussian",
     "Means": """NormalMeans UniformMeans BetaMeans Piecewise RandomWalk ReflectedWalk Sinusoid
         RandomSwitches Rotting AlternatingPhases GaussianProcessMeans""",

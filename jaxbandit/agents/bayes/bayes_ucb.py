@@ -34,7 +34,10 @@ class BayesUCB(IndexAgent[Beliefs], ThroughModel[Beliefs]):
         return Beliefs(self.model.init(arms, horizon), jnp.maximum(jnp.log(float(horizon)), 1))
 
     def offers(self, method: str) -> bool:
-        return method == "probabilities" or super().offers(method)
+        return method in ("probabilities", "draw_scores") or super().offers(method)
+
+    def draw_scores(self, key: Array, state: Beliefs, t: Scalar, *context: Any) -> Array:
+        return self.index(state, t)
 
     def view(self, state: Beliefs, t: Scalar) -> tuple[Any, Scalar]:
         return state.model, t

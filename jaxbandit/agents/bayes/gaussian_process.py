@@ -95,5 +95,8 @@ class GPThompson(_WithKernel[Ridge]):
     def select(self, key: Array, state: Ridge, t: Scalar) -> Array:
         return self._linear.select(key, state, t, self._features)
 
+    def draw_scores(self, key: Array, state: Ridge, t: Scalar, *context: Any) -> Array:
+        return state.drawn(key, self._features, self.reward_sd)
+
     def update(self, state: Ridge, pull: Pull) -> Ridge:
         return state.observe(pull._replace(context=self._features))

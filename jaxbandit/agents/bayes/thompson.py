@@ -51,7 +51,7 @@ class ThroughModel(Forwarding[State]):
         return self.model
 
     def passes_on(self, method: str) -> bool:
-        return method not in ("probabilities", "posterior")
+        return method not in ("probabilities", "posterior", "draw_scores")
 
     @property
     def instead(self) -> str:

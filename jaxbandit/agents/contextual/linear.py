@@ -160,4 +160,7 @@ class LinearThompson(_Regressing):
 
     def select(self, key: Array, state: Ridge, t: Scalar, context: Array) -> Array:  # type: ignore[override]
         draw_key, tie_key = jax.random.split(key)
-        return sampling.random_argmax(tie_key, state.drawn(draw_key, context, self.reward_sd))
+        return sampling.random_argmax(tie_key, self.draw_scores(draw_key, state, t, context))
+
+    def draw_scores(self, key: Array, state: Ridge, t: Scalar, context: Array) -> Array:  # type: ignore[override]
+        return state.drawn(key, context, self.reward_sd)

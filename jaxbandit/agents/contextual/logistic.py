@@ -64,9 +64,12 @@ class LogisticThompson(ContextualAgent[Weights]):
 
     def select(self, key: Array, state: Weights, t: Scalar, context: Array) -> Array:  # type: ignore[override]
         draw_key, tie_key = jax.random.split(key)
+        return sampling.random_argmax(tie_key, self.draw_scores(draw_key, state, t, context))
+
+    def draw_scores(self, key: Array, state: Weights, t: Scalar, context: Array) -> Array:  # type: ignore[override]
         if state.theta.ndim == 2:
-            return sampling.random_argmax(tie_key, self.posterior(state, context).sample(draw_key))
-        return sampling.random_argmax(tie_key, predicted(Normal(*state).sample(draw_key), context))
+            return self.posterior(state, context).sample(key)
+        return predicted(Normal(*state).sample(key), context)
 
     def update(self, state: Weights, pull: Pull) -> Weights:
         def laplace(weights: Weights, x: Array) -> Weights:

@@ -72,4 +72,4 @@ def without_last_layer(who: Any, network: Any) -> Any:
             f"{type(who).__name__}.network must end in an eqx.nn.Linear, and has none."
         )
     parts[layers[-1]] = eqx.nn.Identity()
-    return structure.unflatten(parts)
+    return jax.tree.unflatten(structure, parts)

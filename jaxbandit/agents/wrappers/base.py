@@ -6,6 +6,9 @@ from typing import Any, final
 from jaxbandit.core.agent import Agent, Pull, State
 from jaxbandit.core.forwarding import Forwarding
 
+# A wrapper with its own of the second method cannot just pass on the first.
+_SPOILT_BY = {"discount": "view", "remove": "view", "posterior": "select", "draw_scores": "select"}
+
 
 class Wrapper(Forwarding[State]):
     """An agent that decides through another, `agent`.
@@ -33,7 +36,7 @@ class Wrapper(Forwarding[State]):
         return getattr(type(self), method) is not getattr(Wrapper, method)
 
     def passes_on(self, method: str) -> bool:
-        spoilt_by = {"discount": "view", "remove": "view", "posterior": "select"}.get(method)
+        spoilt_by = _SPOILT_BY.get(method)
         return not spoilt_by or self._overrides(method) or not self._overrides(spoilt_by)
 
     def remove(self, state: State, pull: Pull) -> State:
