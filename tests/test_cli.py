@@ -149,6 +149,7 @@ def test_list_and_copy(command, tmp_path):
     assert "exists" in command("copy", "figure-2.2")
 
 
+@pytest.mark.slow
 def test_reproduce_all(command, tmp_path, monkeypatch):
     simulate, read = Study.simulate, building.read
 
@@ -169,7 +170,7 @@ def test_reproduce_all(command, tmp_path, monkeypatch):
     printed = command("reproduce", "all", "--runs", "100", "--out", "here")
     assert {path.stem for path in (tmp_path / "here").glob("*.png")} == set(studies.names())
     assert (
-        len(studies.names()) == 10 and " 27.8 " in printed and " 8437 " in printed.replace(",", "")
+        len(studies.names()) == 14 and " 27.8 " in printed and " 8437 " in printed.replace(",", "")
     )
 
 
@@ -218,6 +219,7 @@ def test_a_csv_beside_the_file_and_values_for_each_arm(command, tmp_path):
     assert "(envs[1].data): cannot read" in command("run", "mine/s.toml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "top, plots",
     [
