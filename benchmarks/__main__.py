@@ -13,7 +13,16 @@ from pathlib import Path
 import jax
 from matplotlib.figure import Figure
 
-from benchmarks import against_peers, contextual, features, identification, scaling, waiting
+from benchmarks import (
+    against_peers,
+    contextual,
+    features,
+    identification,
+    large,
+    lists,
+    scaling,
+    waiting,
+)
 from benchmarks.measuring import HAS_NUMBA, python
 from jaxbandit.execution.machine import cores
 
@@ -33,6 +42,10 @@ SECTIONS = {
         against_peers.users_agents,
         contextual.linear,
         contextual.matrix_agents,
+        large.large_states,
+        large.large_agents,
+        lists.lists_and_duels,
+        lists.long_lists,
         identification.best_arm,
         identification.long_horizons,
         features.every_agent,

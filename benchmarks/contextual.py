@@ -39,7 +39,7 @@ def linear():
             for name in LINEAR
             for shared in (True, False)
         }
-        for arms, dimension in [(10, 10), (2, 5), (100, 5), (2, 32), (10, 32), (100, 32)]
+        for arms, dimension in [(10, 10), (2, 5), (100, 5), (2, 32), (10, 32), (100, 32), (10, 64)]
     }
     return pd.DataFrame(rows).T
 
