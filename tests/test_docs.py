@@ -17,6 +17,7 @@ def blocks(page, language):
     return [block for block in found if not block.startswith("# Not run")]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_code_runs_and_its_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -42,20 +43,30 @@ def script(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_gradient_check(script):
     assert script("check_gradient.py", "--draws", "1000")[0] < 1e-12
 
 
+@pytest.mark.slow
 def test_gradient_ascent_lands_on_the_grids_peak(script):
     learned, peak = script("learn_step_size.py", "--steps", "100", "--runs", "512")
     assert learned == pytest.approx(peak, rel=0.25)
 
 
+@pytest.mark.slow
+def test_every_agent_learns_the_digits(script):
+    mistakes = script("digits.py", "--runs", "4")
+    assert len(mistakes) == 6 and max(mistakes) < 600  # guessing makes 1,617
+
+
+@pytest.mark.slow
 def test_the_worked_experiment(script):
     uniform_days = script("size_experiment.py", "--runs", "500", "--days", "70")[0]
     assert 38 <= uniform_days <= 58
 
 
+@pytest.mark.slow
 def test_the_paper_example(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", "--out", str(tmp_path), "--runs", "16"])
     runpy.run_path(str(script := ROOT / "scripts" / "paper_example.py"), run_name="__main__")
