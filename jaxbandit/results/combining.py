@@ -209,8 +209,9 @@ class _Combination:
         for name, dims in likeness.TEXTS.items():
             if texts := likeness.merged_texts(results, name):
                 rows = [
-                    texts.get(key, "") for key in itertools.product(*map(self.labels.get, dims))
-                ]  # type: ignore[arg-type]
+                    texts.get(key, "")
+                    for key in itertools.product(*(self.labels[dim] for dim in dims))
+                ]
                 found[name] = (
                     dims,
                     np.array(rows, object).reshape([len(self.labels[x]) for x in dims]),

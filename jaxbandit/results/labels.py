@@ -134,7 +134,7 @@ def study(
     described = [
         _agent_rows(x, stop, own) for x, own in zip(agents.values(), own_cells, strict=True)
     ]
-    texts = {
+    texts: dict[str, Any] = {
         FROM_ENV: ("agent", [names for _, names in described]),
         "code_of_agent": ("agent", _code_digests(agents.values())),
         "code_of_env": ("env", _code_digests(envs.values())),

@@ -13,7 +13,7 @@ from jaxbandit.core.files import write_whole
 from jaxbandit.plot import style
 from jaxbandit.results.reading import Reader, by_horizon
 
-PLOTS = {name: getattr(plot, name) for name in plot.__all__}
+PLOTS = {name: getattr(plot, name) for name in vars(plot)["__all__"]}
 _MOST_DEFAULT_ENVS = 4
 
 
@@ -22,9 +22,9 @@ def _default_plots(result: xr.Dataset) -> list[dict[str, Any]]:
     each = [{"env": str(env)} for env in envs] if 1 < len(envs) <= _MOST_DEFAULT_ENVS else [{}]
     if Reader(last).identifies:
         horizon = {"horizon": int(last.horizon)} if "horizon" in result.dims else {}
-        stops = [{"type": "stopping_times"} | horizon] * ("stopped" in result)
+        stops: list[Any] = [{"type": "stopping_times"} | horizon] * ("stopped" in result)
         each = each if len(envs) <= _MOST_DEFAULT_ENVS else [{"env": str(envs[0])}]
-        return [plot | env for env in each for plot in (*stops, {"type": "error_rate"})]
+        return [kind | env for env in each for kind in [*stops, {"type": "error_rate"}]]
     regret = "hindsight_regret" if "hindsight_regret" in result else "regret"
     variables = ["reward", regret] if len(each) == 1 else [regret]
     return [{"type": "curves", "variable": x} | env for env in each for x in variables]
@@ -45,7 +45,7 @@ def figure_of(
     math: bool = False,
     data: Mapping[int, Any] | None = None,
 ) -> Figure:
-    """Draw the plots one below another. `data` has, by place, what some draw instead of the result."""
+    """Draw the plots one below another. `data` has, by place, what some draw instead."""
     plots = plots or _default_plots(result)
     figure = Figure(figsize=(7.5, 1.2 + 3.6 * len(plots)), layout="constrained")
     for i, (part, options) in enumerate(

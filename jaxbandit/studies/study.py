@@ -106,7 +106,7 @@ class Study:
         if len(self.stops) > 1:
             raise ValueError("this plot takes one stop rule, not a grid.")
         options, env = self.options | options, chosen("env", self.envs)
-        given = {key: options[key] for key in ("seed", "dtype") if key in options}
+        given: dict[str, Any] = {key: options[key] for key in ("seed", "dtype") if key in options}
         given["stop"], steps = next(iter(self.stops), None), horizons(options["steps"])
         if table["type"] == "estimates":
             last = 1 if isinstance(options.get("store"), DryRun) else steps[-1]
