@@ -23,6 +23,17 @@ def pytest_configure(config):
         os.environ["JAXBANDIT_CACHE"] = folder.name
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test marked `sweep(n)`, all cases after the first n are slow."""
+    seen = collections.Counter()
+    for item in items:
+        if sweep := item.get_closest_marker("sweep"):
+            seen[item.function] += 1
+            if seen[item.function] > (*sweep.args, 1)[0]:
+                item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def tidy_up():
     yield

@@ -11,7 +11,6 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pytest
 
 import jaxbandit as jb
 from jaxbandit import envs
@@ -34,14 +33,6 @@ class Always(jb.Agent):
 
     def update(self, state, pull):
         return state
-
-
-def mostly_slow(cases, quick=1):
-    """The first few cases of a sweep run by default, and the rest with `-m slow`."""
-    slow = functools.partial(pytest.param, marks=pytest.mark.slow)
-    return [
-        x if i < quick else slow(*x) if type(x) is tuple else slow(x) for i, x in enumerate(cases)
-    ]
 
 
 def assert_agrees(value, error, reference, reference_error=0.0):

@@ -51,6 +51,7 @@ def pyright(folder, run):
     return [error for error in found if "could not be resolved" not in error[2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", [mypy, pyright])
 def test_a_users_scripts(checker, tmp_path):
     def run(*args):

@@ -32,6 +32,7 @@ def solved(run, weights, ridge=1.0):
     return map(np.array, zip(*models, strict=True))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("env", [SHARED, SEPARATE], ids=["shared", "separate"])
 @pytest.mark.parametrize(
     "wrap, weights",
@@ -185,6 +186,7 @@ def test_bad_fields():
         A.Restarting(A.LinUCB(), A.GLR())
 
 
+@pytest.mark.slow
 def test_the_tools_take_them(tmp_path):
     designs = [A.Floor(A.Batched(A.LinearThompson(), 5), 0.1), A.UCB()]
     options = {"runs": 100, "steps": 30}
@@ -248,6 +250,7 @@ class Awkward(envs.Means):
         return state[:, -2:].sum(1) / self.scale
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "dimension, scale, steps", [(4, 0.4, 8000), (4, 1, 10**6), (64, 100, 3000)]
 )

@@ -20,6 +20,7 @@ def textbook_posterior(kernel, noise, arms, rewards):
 KERNELS = {"smooth": kernel_of(150, 0.2), "rough": kernel_of(150, 0.1, 1)}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("name", "form"), [("smooth", "Weights"), ("rough", "Factor")])
 def test_gp_ucb_holds_the_textbook_posterior_and_pulls_its_highest_bound(name, form):
     kernel, sd = KERNELS[name], 0.2

@@ -46,6 +46,7 @@ class Remembering(jb.Agent):
         return state[0].add(pull), state[1]
 
 
+@pytest.mark.slow
 def test_a_large_state_in_batches_learns_as_a_small_one_does():
     small, large = (agents.Batched(Remembering(room), 7) for room in (64, 5000))
     assert small.init(3, 60).queue is None and large.init(3, 60).learning is None
@@ -55,6 +56,7 @@ def test_a_large_state_in_batches_learns_as_a_small_one_does():
     assert_as_plain_scan(large, coins, 5, 30)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("wrap", [lambda a: a, lambda a: agents.Delayed(a, 2)], ids=["", "Delayed"])
 def test_a_nan_written_to_a_large_history_is_found_at_its_step(wrap):
     class Spoiling(Remembering):

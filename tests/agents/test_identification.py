@@ -82,6 +82,7 @@ def reference_study(index):
     return own, jb.simulate([agents.TopTwo(), agents.Uniform()], env, stop=stop, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("index", "times", "errors"),
     [
@@ -98,6 +99,7 @@ def test_reference_stopping_times(index, times, errors):
     assert set(result.state_precision.values.ravel()) == {"float32"}
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("means", "budget", "errors"),
     [([0.5] + [0.45] * 9, 6400, [0.0758, 0.1828]), ([0.5] + [0.4] * 19, 2000, [0.1875, 0.3406])],
@@ -119,6 +121,7 @@ def test_knock_outs_spend_their_budget_as_the_papers_say():
             jb.simulate(agent, ladder, runs=1, steps=least - 1)
 
 
+@pytest.mark.slow
 def test_gaussian_rewards_with_an_offset_and_a_proven_threshold():
     kind = {"delta": 0.2, "family": "gaussian", "sd": 3.0}
     contenders = [
@@ -132,12 +135,14 @@ def test_gaussian_rewards_with_an_offset_and_a_proven_threshold():
     assert table.stopped_at.iloc[1] > 4 * table.stopped_at.iloc[0] and table.error.iloc[1] == 0
 
 
+@pytest.mark.slow
 def test_one_arm_is_named_at_once():
     contenders = [agents.TrackAndStop(), agents.LUCB(), agents.SequentialHalving()]
     result = jb.simulate(contenders, envs.Bernoulli([0.5]), runs=4, steps=9)
     assert np.all(result.stopped_at[:2] == 1) and not result.error.any()
 
 
+@pytest.mark.slow
 def test_tied_best_arms_are_not_passed_off_as_stopped():
     contenders = [agents.TrackAndStop(), agents.LUCB()]
     result = jb.simulate(contenders, envs.Bernoulli([0.5, 0.5, 0.1]), runs=200, steps=2000)
@@ -188,6 +193,7 @@ def test_the_rival_of_top_two_thompson_has_the_law_of_drawing_again(counts):
         )
 
 
+@pytest.mark.slow
 def test_top_two_thompson_gives_the_best_arm_its_share():
     agent, env = agents.TopTwoThompson(beta=0.7), envs.Bernoulli([0.8, 0.3, 0.3])
     shares = jb.simulate(agent, env, runs=64, steps=1000, keep="arms").pulls.mean("run") / 1000

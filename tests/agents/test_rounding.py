@@ -126,12 +126,14 @@ def assert_exact_choices(name, agent, history, chances):
         data.observe(*pull)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("agent", CHOOSING, ids=repr)
 def test_choices_and_ties_are_those_of_exact_arithmetic(agent):
     for name, history, chances, _ in runs_of(agent):
         assert_exact_choices(name, agent, history, chances)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("agent", [CHOOSING[1], CHOOSING[11], CHOOSING[13]], ids=repr)
 @pytest.mark.parametrize("dtype", [None, "float64"])
 def test_the_vectorised_loop_keeps_them(agent, dtype):
@@ -140,6 +142,7 @@ def test_the_vectorised_loop_keeps_them(agent, dtype):
     assert_exact_choices(dtype, agent, history, run.probabilities.values)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("agent", THOMPSONS, ids=repr)
 def test_posteriors_are_those_of_exact_arithmetic(agent):
     for name, history, _, states in runs_of(agent):
@@ -154,6 +157,7 @@ def test_posteriors_are_those_of_exact_arithmetic(agent):
             np.testing.assert_allclose(a, b, rtol=tight, err_msg=name)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("agent", [*WEIGHING, A.Discounted(A.Softmax(0.2), 0.25)], ids=repr)
 def test_chances_are_those_of_exact_arithmetic(agent):
     for name, history, chances, _ in runs_of(agent):
@@ -177,6 +181,7 @@ def test_equal_means_tie_in_a_recommendation(rule):
 SWAPPED = envs.Bernoulli(envs.Piecewise([[0.1, 0.9], [0.9, 0.1]], [3000]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "agent, env, steps, regret, error",
     [
@@ -200,6 +205,7 @@ def test_regrets_that_rounding_would_change(agent, env, steps, regret, error):
     assert_agrees(row.regret, row.regret_se, regret, error)
 
 
+@pytest.mark.slow
 def test_a_widened_agent_meets_the_same_rewards():
     contenders = [A.UCB(1), A.UCB(1e-9)]
     result = jb.simulate(contenders, envs.Gaussian(envs.NormalMeans(10)), runs=300, steps=50)
@@ -242,6 +248,7 @@ def test_a_schedule_reaches_its_end_exactly(wide):
                 assert jax.jit(at_step)(schedule, steps + 1) == 0
 
 
+@pytest.mark.slow
 def test_a_noisy_optimiser_has_its_own_noise_in_each_run():
     agent = A.GradientBandit(optimizer=lambda step: optax.noisy_sgd(step, key=0))
     metrics = {"first": lambda state, step: state.preference[0]}

@@ -58,6 +58,7 @@ INDICES = [
 ]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("agent, expected", INDICES, ids=[repr(agent) for agent, _ in INDICES])
 def test_indices(agent, expected):
     np.testing.assert_allclose(agent.index(fed(agent, 3, HISTORY), T), expected, rtol=2e-5)
@@ -167,6 +168,7 @@ def test_exp3_mixes_with_the_uniform():
     )
 
 
+@pytest.mark.slow
 def test_adversarial_agents_stay_finite_and_learn_over_a_million_steps():
     contenders = [agents.Exp3(0.3), agents.Exp3S(), agents.Exp3IX(), agents.TsallisINF()]
     result = jb.simulate(
@@ -223,6 +225,7 @@ THOMPSONS = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "agent, history, family, parameters", THOMPSONS, ids=[repr(t[0]) for t in THOMPSONS]
 )
@@ -240,6 +243,7 @@ def test_thompson_draws_quadrature_and_quantiles(agent, history, family, paramet
         )
 
 
+@pytest.mark.slow
 def test_quadrature_over_random_posteriors():
     rng, solve = np.random.default_rng(0), jax.jit(chance_of_being_best)
     for arms in [2] * 15 + [5] * 10:
@@ -252,6 +256,7 @@ def test_quadrature_over_random_posteriors():
         )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "posterior",
     [
@@ -279,6 +284,7 @@ def test_quadrature_over_awkward_posteriors(posterior):
     )
 
 
+@pytest.mark.slow
 def test_beta_quantiles_from_small_to_large_shapes():
     a, b = (x.ravel() for x in np.meshgrid(*[[0.5, 1, 2, 30, 5000, 1e6]] * 2))
     for tail in (0.5, 0.1, 1e-3, 1e-7):
@@ -289,6 +295,7 @@ def test_beta_quantiles_from_small_to_large_shapes():
         np.testing.assert_allclose(found, stats.beta.isf(tail, a, b), atol=2e-5)
 
 
+@pytest.mark.slow
 def test_far_quantiles_of_heavy_and_lopsided_posteriors():
     df, shape = np.array([1.0, 2, 3, 30]), np.array([0.5, 1, 10, 1000])
     solve, one = jax.jit(upper_quantile), jnp.ones(4)

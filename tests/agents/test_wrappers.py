@@ -61,6 +61,7 @@ def test_a_window_knows_just_its_pulls(inner):
     chex.assert_trees_all_close(ours, expected, rtol=1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("inner", [UCB(), agents.Exp3()], ids=repr)
 def test_wrappers_that_change_nothing(inner):
     same = [inner, Batched(inner, 1), Delayed(inner, 0), BurnIn(inner, 0)]
@@ -112,6 +113,7 @@ def glr_fires(x):
     )
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("scope", ["local", "global"])
 @pytest.mark.parametrize(
     "detector, fires",
@@ -137,6 +139,7 @@ def test_restarts_match_plain_numpy(detector, fires, scope):
     assert run.probabilities.min() == pytest.approx(0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("corners, slack", [(None, 0), (16, 3)])
 def test_glr_on_ramps_where_every_point_is_a_corner(corners, slack):
     ramp = np.linspace(0.05, 0.95, 300)
@@ -146,6 +149,7 @@ def test_glr_on_ramps_where_every_point_is_a_corner(corners, slack):
     assert 60 < exact <= alarm <= exact + slack
 
 
+@pytest.mark.slow
 def test_one_batch_randomises_each_pull():
     result = jb.simulate(
         Batched(BetaThompson(), 100), COINS, runs=20_000, steps=100, keep="arms"
@@ -180,6 +184,7 @@ class Diary(jb.Agent):
         }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "steps, shortest, longest",
     [(3, 3, 3), (agents.UniformDelay(1, 6), 1, 6), (agents.GeometricDelay(2, 5), 0, 5)],
@@ -235,6 +240,7 @@ def test_assignment_rules(agent, expected):
     assert_share(choices(agent, state, 1)[:, None] == np.arange(3), np.array(expected))
 
 
+@pytest.mark.slow
 def test_a_floor_holds_inside_or_outside_a_batch_and_recording_changes_no_draw():
     designs = [Batched(Floor(BetaThompson(), 0.1), 20), Floor(Batched(BetaThompson(), 20), 0.1)]
     result = jb.simulate(designs, COINS, runs=300, steps=200, keep="probabilities")
@@ -268,6 +274,7 @@ def test_a_floor_and_a_fixed_control_both_hold():
         jb.simulate(agents.FixedControl(Floor(greedy, 0.3), 0.5), env, runs=1, steps=1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("inner", [agents.UCB(), agents.LinUCB()], ids=repr)
 def test_restarting_at_known_steps_decides_as_a_new_agent_would(inner):
     env = envs.Gaussian(envs.LinearMeans(3, 2))

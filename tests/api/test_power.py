@@ -32,6 +32,7 @@ def test_a_uniform_split_has_the_textbook_power():
     assert_agrees(rows.value, rows.se, list(expected.values()))
 
 
+@pytest.mark.slow
 def test_calibration_holds_its_level_and_weighting_removes_the_bias():
     table = jb.operating_characteristics({"a": ADAPTIVE}, SPLIT, runs=20_000, steps=200).loc["a"]
     assert_agrees(*table.loc["false_positive_rate"], 0.05)
@@ -41,6 +42,7 @@ def test_calibration_holds_its_level_and_weighting_removes_the_bias():
     assert abs(table.value["aw_mean_bias[0]"]) < abs(bias.value) / 2
 
 
+@pytest.mark.slow
 def test_thompsons_sample_means_are_biased_by_the_exact_amount():
     result = jb.simulate(
         BetaThompson(), envs.Bernoulli([0.5, 0.5]), runs=200_000, steps=20, keep="estimates"
@@ -79,6 +81,7 @@ def test_estimates_match_plain_numpy_on_a_trace():
         np.testing.assert_allclose(result[name], values, rtol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_runs_without_a_statistic_are_counted_and_reject_nothing():
     table = jb.operating_characteristics(Always(), SPLIT, runs=50, steps=20).value["Always()"]
     assert table[["undefined", "undefined_under_null", "sample_mean_undefined[1]"]].tolist() == [
@@ -89,6 +92,7 @@ def test_runs_without_a_statistic_are_counted_and_reject_nothing():
     assert table[["power", "naive_power", "sample_mean_coverage[1]"]].tolist() == [0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("delay", [0, 15])
 def test_a_stop_looks_between_batches_at_what_has_arrived(delay):
     design = Batched(agents.Delayed(Uniform(), delay), 10)
@@ -136,6 +140,7 @@ def test_the_smallest_horizon_and_the_power_plots():
     np.testing.assert_array_equal(point, curve.iloc[[5]][["reward_given_up", "power"]])
 
 
+@pytest.mark.slow
 def test_a_design_that_reads_the_horizon_is_run_for_each():
     design = agents.ExploreThenCommit()
     curve = jb.power_curve(design, SPLIT, runs=100, horizons=[16, 250])
@@ -162,6 +167,7 @@ def test_bad_input(options, message):
         )
 
 
+@pytest.mark.slow
 def test_a_contrasts_error_includes_the_covariance():
     env = envs.Bernoulli([0.8, 0.8])
     table = jb.operating_characteristics(
@@ -184,6 +190,7 @@ def test_contrasts_match_plain_numpy_on_a_trace():
     np.testing.assert_allclose(result.contrast_se[-1], expected, rtol=1e-4, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_named_arms_from_data_have_a_control_and_a_null():
     env = envs.Empirical(list("aaaabbbb"), [0, 0, 0, 5, 0, 5, 5, 5])
     assert env.with_equal_arms(1).averages.tolist() == [3.75, 3.75]
@@ -193,6 +200,7 @@ def test_named_arms_from_data_have_a_control_and_a_null():
         jb.operating_characteristics(Uniform(), env, runs=2000, steps=100, control="c")
 
 
+@pytest.mark.slow
 def test_a_stop_has_no_units_and_waits_for_data():
     problems = [
         envs.Gaussian([shift, shift + sd / 2], sd)
@@ -204,6 +212,7 @@ def test_a_stop_has_no_units_and_waits_for_data():
     assert 0.3 < result.stopped.mean() < 1 and result.pulls.min() >= 2
 
 
+@pytest.mark.slow
 def test_a_stop_takes_two_valued_data_as_binary_in_any_units():
     problems = [envs.Empirical.from_counts([[7, 3], [3, 7]], pays) for pays in ([0, 1], [2, 9.5])]
     result = jb.simulate(
@@ -227,6 +236,7 @@ class Plain(jb.Recorder):
         return {"mine": mean, "mine_se": jnp.sqrt(mean * (1 - mean) / (record[0] - 1))}
 
 
+@pytest.mark.slow
 def test_a_users_estimator():
     options = {"runs": 100, "steps": 50}
     mine, usual = (

@@ -64,6 +64,7 @@ def test_new_floats_seeds_and_run_counts_compile_nothing():
     assert events  # the listener does hear a compile
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("runs, steps, arms", [(1, 1, 1), (3, 7, 2), (131, 263, 67)])
 def test_curves_are_the_mean_and_error_of_the_runs(runs, steps, arms):
     env = envs.Gaussian(envs.NormalMeans(arms))
@@ -108,6 +109,7 @@ def test_default_recording(steps, records):
     np.testing.assert_array_equal(result.regret[0, 0], result.step / 2)
 
 
+@pytest.mark.slow
 def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
     code = """
         import os, random, signal, warnings

@@ -19,6 +19,7 @@ FIGURE = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_independent_values(name):
     assert misses(PROBLEMS[name]) == []
@@ -35,6 +36,7 @@ def test_figure_2_6():
     np.testing.assert_allclose(jb.summary(result).reward[:25], FIGURE, atol=0.04)
 
 
+@pytest.mark.slow
 def test_linucb_on_the_digits():
     digits = load_digits()
     env = jb.envs.Classification(digits.data / 16, digits.target)

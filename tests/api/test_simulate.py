@@ -15,6 +15,7 @@ from tests.helpers import TESTBED
 COINS = envs.Bernoulli([0.3, 0.7])
 
 
+@pytest.mark.slow
 def test_labels_coordinates_and_provenance():
     contenders = [*jb.grid(EpsilonGreedy, epsilon=np.array([0, 0.1])), UCB(c=2)]
     problems = {"two": COINS, "three": envs.Gaussian(envs.NormalMeans(3, sd=2))}

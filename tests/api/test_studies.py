@@ -59,6 +59,7 @@ class Enough(jb.StopRule):
         return state >= self.total
 
 
+@pytest.mark.slow
 def test_a_stop_freezes_the_record_and_the_state_that_it_reads():
     result = jb.simulate(agents.UCB(), COINS, runs=50, steps=30, keep=Firsts(), stop=Enough(1.5))
     assert (result.halves == 1.5).all() and result.stopped.all()
@@ -83,6 +84,7 @@ def test_a_recorders_mistakes(found, message):
         jb.simulate(agents.UCB(), COINS, runs=1, steps=1, keep=[Firsts(), Wrong()])
 
 
+@pytest.mark.slow
 def test_true_means_and_pulls_by_rank():
     problems = [
         envs.Gaussian(envs.NormalMeans(3)),
@@ -159,6 +161,7 @@ class Counting(agents.Wrapper):
         return {"inner": self.agent.update(state["inner"], pull), "n": state["n"] + 1}
 
 
+@pytest.mark.slow
 def test_a_random_start_reaches_through_wrappers():
     wrapped = agents.Delayed(agents.Floor(agents.Batched(Counting(Loyal()), 2), 0), 1)
     pulls = jb.simulate([Loyal(), wrapped], COINS, runs=3000, steps=5, keep="arms").pulls.values
@@ -167,6 +170,7 @@ def test_a_random_start_reaches_through_wrappers():
     assert_share(pulls[0, 0] == 5, 1 / 3)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("decay", [0.5, lambda n: 0.5 ** (n - 1) if n < 99 else 0])
 def test_only_a_pulled_arm_rots(decay):
     means = envs.Sinusoid(envs.Rotting([1, 0.3], decay), 0, 9)
@@ -175,12 +179,14 @@ def test_only_a_pulled_arm_rots(decay):
     np.testing.assert_allclose(result.regret[0, 0], [0, 0, 0.05, 0.225], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_noise_level_that_changes():
     env = envs.Gaussian([0, 0], sd=lambda t: jnp.array([t, 0]))
     result = jb.simulate(Always(), env, runs=10_000, steps=3)
     assert_agrees(result.reward_se.values * 100, np.arange(1, 4) / 141, np.arange(1, 4))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "epsilon, expected",
     [

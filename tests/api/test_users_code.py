@@ -21,6 +21,7 @@ from tests.helpers import Always, assert_agrees
 COINS = envs.Bernoulli([0.2, 0.5, 0.7])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("agent", TEXTBOOK_AGENTS, ids=repr)
 def test_the_engine_agrees_with_plain_vmap(agent):
     fast, plain = (
@@ -56,6 +57,7 @@ class Visits(jb.Environment):
         return jax.random.poisson(key, self.means(state, t)[arm])
 
 
+@pytest.mark.slow
 def test_poisson_works_in_an_agent_and_an_environment():
     result = jb.simulate(
         [Lazy(), Lazy(rate=0), Always()], Visits(), runs=2000, steps=10, record_at=1
@@ -67,6 +69,7 @@ def test_poisson_works_in_an_agent_and_an_environment():
     np.testing.assert_array_equal(result.run_reward[1], result.run_reward[2])  # the same noise
 
 
+@pytest.mark.slow
 def test_a_state_that_starts_as_an_int_can_become_a_float():
     run = jb.replay(Lazy(), COINS, steps=20)
     np.testing.assert_array_equal(run.state_total, run.reward.cumsum() / 2)
@@ -217,6 +220,7 @@ class LastState(jb.Recorder):
         return {"draws": state}
 
 
+@pytest.mark.slow
 def test_jaxs_gamma_draws_are_exact_and_the_same_with_plain_vmap():
     study = {"envs": envs.Bernoulli([0.5] * 7), "runs": 20_000, "steps": 1, "keep": LastState()}
     draws = jb.simulate(Drawing(), **study).draws.values[0, 0]
@@ -242,6 +246,7 @@ class WithNetwork(jb.Agent):
         return eqx.apply_updates(state[0], change), memory
 
 
+@pytest.mark.slow
 def test_an_equinox_network_in_the_state():
     agent = agents.Delayed(agents.Batched(WithNetwork(), 2), agents.UniformDelay(0, 2))
     metrics = {"top": lambda state, step: state.inner.inner[0](jnp.ones(1))[1]}

@@ -27,6 +27,7 @@ def paths(process, steps, runs=2000):
     return np.asarray(jax.jit(jax.vmap(one))(KEYS[:runs]))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "env, expected",
     [

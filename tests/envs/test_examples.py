@@ -29,6 +29,7 @@ def test_every_order_of_a_few_rows_is_equally_likely(size):
     assert stats.chisquare(counts).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_neighbours_among_a_million_rows_are_unrelated():
     size = 1_000_003
     first, second = orders(size, jnp.array([7, 8]), 50_000).T

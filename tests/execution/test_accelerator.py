@@ -53,6 +53,7 @@ def assert_as_usual(on_card, *study, **options):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name, chosen", [("testbed", [0, 1, 2, 5]), ("testbed + 4", [0, 1])])
 def test_the_reference_values_hold(on_card, name, chosen):
     env, _, steps, cases = PROBLEMS[name]
@@ -66,6 +67,7 @@ def test_a_sweep_is_one_block_with_the_same_runs(on_card, record_at):
     assert (members, frame.configs, frame.width, len(frame.varied)) == (3, 4, 128, 1)
 
 
+@pytest.mark.slow
 def test_environments_vary_by_lane_and_agents_stay_paired(on_card):
     problems = jb.grid(envs.Gaussian, means=[[0, 1], [3, 2]], sd=[1, 2])
     result = assert_as_usual(on_card, [Always(0), Always(1)], problems, **SIZES, quantiles=[0.3])
@@ -74,12 +76,14 @@ def test_environments_vary_by_lane_and_agents_stay_paired(on_card):
     np.testing.assert_allclose(abs(gains), 117, rtol=1e-5)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: agents.Delayed(agents.Batched(x, 4), 3)])
 def test_loops_and_rings_in_a_shared_block(on_card, wrap):
     contenders = [wrap(agents.BetaThompson(alpha)) for alpha in (0.5, 2)]
     assert_as_usual(on_card, contenders, COINS, **SIZES)
 
 
+@pytest.mark.slow
 def test_members_that_stop_at_different_times(on_card):
     problems = jb.grid(envs.Bernoulli, means=[[0.01, 0.99], [0.3, 0.7], [0.45, 0.55]])
     options = {"runs": 100, "steps": 300, "record_at": 40, "stop": jb.ChernoffStop(0.1)}
@@ -143,6 +147,7 @@ def test_a_shared_block_is_paused_and_resumed(on_card, tmp_path, monkeypatch, re
     assert [int(state.loop.t) for state in starts] == [50]
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_same(on_card):
     contenders = jb.grid(agents.UCB, c=[0.3, 30, 300])
     found = on_card(jb.tune, contenders, COINS, runs=32, steps=117)

@@ -92,6 +92,7 @@ def test_a_full_disk_still_gives_the_result_and_leaves_no_scraps(tmp_path, monke
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_two_processes_killed_midway_lose_nothing(tmp_path, computed):
     study = "jb.grid(jb.agents.UCB, c=range(100)), jb.envs.Gaussian(jb.envs.NormalMeans(10))"
     code = f"import jaxbandit as jb; jb.simulate({study}, **{SIZES}, store={str(tmp_path)!r})"

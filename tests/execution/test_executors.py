@@ -49,6 +49,7 @@ STUDY = """
 """
 
 
+@pytest.mark.slow
 def test_dask_gives_the_local_result_even_when_a_worker_is_killed(tmp_path):
     main = """
         if __name__ == "__main__":

@@ -27,6 +27,7 @@ def check(agent=agents.GaussianThompson(), runs=8, **options):
         np.testing.assert_array_equal(result.run_regret.squeeze(), checked.run_regret)
 
 
+@pytest.mark.slow
 def test_an_unknown_compiler_option_is_left_out(monkeypatch):
     usual = dict(xla.supported(xla.CPU_OPTIONS))
     monkeypatch.setitem(xla.CPU_OPTIONS, "xla_cpu_dropped_long_ago", True)
@@ -46,6 +47,7 @@ def test_a_rule_that_fails_falls_back_to_vmap(monkeypatch):
         check()
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("runs, record_at", [(8, 3), (40, None)])
 def test_narrow_blocks_are_a_plain_scan(runs, record_at):
     check(
@@ -63,10 +65,12 @@ class Mutating(agents.IndexAgent, agents.AveragingAgent):
         return first[...] + 2 * second[...]
 
 
+@pytest.mark.slow
 def test_mutable_arrays_run_with_plain_vmap():
     check(Mutating())
 
 
+@pytest.mark.slow
 def test_users_settings(tmp_path):
     code = """
         import jax, jaxbandit as jb
@@ -93,6 +97,7 @@ def test_a_wrapper_is_an_argument_of_jit():
         assert np.isfinite(regret(agents.Delayed(agents.UCB(), 3)))
 
 
+@pytest.mark.slow
 def test_two_arms_in_float64_and_few_lanes_do_not_abort_the_compiler(tmp_path):
     code = """
         import jaxbandit as jb

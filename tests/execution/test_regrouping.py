@@ -50,6 +50,7 @@ def unstopped():
     return whole.paid.values[0, 0], whole.lost.values[0, 0]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("record_at", "size"),
     [(400, 3.2), (400, 1.5), ([3, 32, 33, 250], 3.2), ([3, 32, 33, 250], 1.5)],

@@ -147,6 +147,7 @@ print(len(compiled))
 """
 
 
+@pytest.mark.slow
 def test_processes_share_the_users_own_folder(tmp_path):
     home = {"JAXBANDIT_CACHE": "", "HOME": str(tmp_path), "XDG_CACHE_HOME": ""}
     commands = (python_command("-c", STUDY, tmp_path / f"{i}.nc", **home) for i in range(2))
@@ -158,6 +159,7 @@ def test_processes_share_the_users_own_folder(tmp_path):
         xr.testing.assert_identical(jb.load(tmp_path / "0.nc"), jb.load(tmp_path / f"{i}.nc"))
 
 
+@pytest.mark.slow
 def test_the_key_holds_the_flags_that_xla_has_read(tmp_path):
     code = """
         import os, jax

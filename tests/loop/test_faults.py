@@ -56,6 +56,7 @@ def test_a_fault_names_the_agent_run_and_step_even_if_it_passes(agent, cause):
         jb.simulate({"mine": agent}, NOISE, runs=10, steps=100)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("arms", [3, 70])
 @pytest.mark.parametrize("wrapper, step", [(jb.agents.Batched, 37), (jb.agents.Delayed, 42)])
 def test_a_passing_nan_is_caught_inside_a_wrapper(wrapper, step, arms):
@@ -70,6 +71,7 @@ class Spiky(envs.Family):
         return jnp.where(draw < 2e-5, jnp.nan, draw)
 
 
+@pytest.mark.slow
 def test_a_rare_nan_reward_is_traced_to_its_run_and_step():
     env = Spiky([0.5, 0.5])
     with pytest.raises(jb.SimulationError, match="the reward is NaN") as caught:
@@ -119,6 +121,7 @@ def test_a_bar_appears_only_for_long_work(monkeypatch, capsys):
     assert "100%" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_ctrl_c_ends_work_that_would_take_days():
     code = """

@@ -43,6 +43,7 @@ class Reads(Always):
 BOX = types.SimpleNamespace(arm=0)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "read, owner, name, edited",
     [

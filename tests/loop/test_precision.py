@@ -73,6 +73,7 @@ def test_a_rate_of_one_in_ten_million():
     np.testing.assert_allclose(result.regret, 0.05, rtol=1e-9)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("steps", [10**6, 10**8])
 def test_counts_and_regret_stay_exact(steps):
     result = jb.simulate(Always(), envs.Bernoulli([0.4, 0.5]), runs=1, steps=steps, keep="arms")

@@ -32,6 +32,7 @@ class AllAbove(jb.Agent):
         return jnp.all(state.value - radius > 0.5)
 
 
+@pytest.mark.slow
 def test_a_textbook_radius():
     level = envs.Gaussian([0.54] * 10, sd=0)
     result = jb.simulate(AllAbove(), level, runs=1, steps=10**5, dtype="float32", record_at=1)
@@ -49,6 +50,7 @@ class Computes(Always):
         return self.function(state, pull.t)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "function, right",
     [
@@ -62,6 +64,7 @@ def test_a_value_that_can_be_right_is(function, right):
     assert run.state[-1].item() == pytest.approx(right, rel=1e-5)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "function, step",
     [
@@ -82,6 +85,7 @@ def test_any_other_names_the_overflow(function, step):
         jb.simulate(Computes(0, function), COINS, runs=1, steps=3000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weight", [1e-39, 1e39])
 def test_weights_of_any_size(weight):
     env = envs.Bernoulli(envs.Cases([[0, 0], [1, 1]], weights=[weight, weight]))

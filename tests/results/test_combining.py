@@ -38,6 +38,7 @@ def test_pooled_seeds_are_one_large_job(tmp_path):
     np.testing.assert_array_equal(jb.plot.curves(result).lines[1].get_ydata(), result.reward[1, 0])
 
 
+@pytest.mark.slow
 def test_agents_and_environments_join_to_the_whole_study():
     contenders = {"a": agents.UCB(), "e": agents.Uniform()}
     problems = {"x": COINS, "y": envs.Gaussian([0, 1])}
@@ -84,6 +85,7 @@ def test_what_cannot_be_combined_is_named(other, message):
         jb.combine([job(), other()])
 
 
+@pytest.mark.slow
 def test_quantiles_join_but_do_not_pool():
     parts = [job({"a": TWO["a"]}, quantiles=[0.5]), job({"b": TWO["b"]}, quantiles=[0.5])]
     xr.testing.assert_equal(jb.combine(parts), job(quantiles=[0.5]))

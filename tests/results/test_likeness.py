@@ -58,12 +58,14 @@ def test_an_edit_changes_the_digest(old, new):
     assert not same_code(str(code_digest(mine())), str(code_digest(mine(old, new))))
 
 
+@pytest.mark.slow
 def test_the_digest_is_the_same_in_any_process_and_python(tmp_path):
     code = SOURCE + "from jaxbandit.core.code_digest import code_digest\nprint(code_digest(Mine()))"
     assert run_script(tmp_path, code).strip() == str(code_digest(mine("A docstring", "Another")))
     assert same_code(str(code_digest(mine())), "f612b2a26ad0 (Python 3.0: 0)")
 
 
+@pytest.mark.slow
 def test_edited_code_is_refused_by_name(tmp_path):
     jb.save(first := job(mine()), tmp_path / "first.nc")
     assert jb.combine([jb.load(tmp_path / "first.nc"), job(mine(), seed=1)]).runs == 16
@@ -83,6 +85,7 @@ class Over(jb.Recorder):
         return {"over": self.level}
 
 
+@pytest.mark.slow
 def test_recorders_and_metrics_must_be_the_same():
     assert jb.combine([job(keep=Over(0.5)), job(keep=Over(0.5), seed=1)]).over.size == 16
     with pytest.raises(ValueError, match=r"over was recorded by Over\(level=0.5\) in one"):

@@ -11,6 +11,7 @@ from tests.helpers import TESTBED, Always, assert_agrees
 COINS = envs.Bernoulli([0.2, 0.5, 0.7])
 
 
+@pytest.mark.slow
 def test_a_mean_for_each_step_is_a_total_over_the_steps_taken():
     metrics = {"paid": jb.averaged(lambda state, step: step.reward)}
     study = {"stop": jb.PosteriorStop(every=20), "runs": 2000, "steps": 4000, "metrics": metrics}
@@ -23,6 +24,7 @@ def test_a_mean_for_each_step_is_a_total_over_the_steps_taken():
     np.testing.assert_allclose(line.get_ydata(), 0.025, atol=0.002)
 
 
+@pytest.mark.slow
 def test_which_way_is_better():
     metrics = {"hits": lambda state, step: step.arm == 2}
     both, study = [agents.UCB(), agents.Uniform()], {"runs": 300, "steps": 200}
@@ -65,6 +67,7 @@ def test_a_best_arm_study():
     assert len(jb.plot.error_rate(result).get_yticklabels()) == 2
 
 
+@pytest.mark.slow
 def test_all_agents_recommend_if_one_does_and_none_for_a_stop_alone():
     class Quits(Always):
         def done(self, state, t):

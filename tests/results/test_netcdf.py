@@ -97,6 +97,7 @@ def test_a_copy_written_by_plain_xarray_loads(tmp_path):
     xr.testing.assert_equal(jb.load(tmp_path / "b.nc"), result)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sets a resource limit")
 def test_a_size_limit_raises_and_leaves_the_old_file_and_the_interpreter(tmp_path):
     code = f"""

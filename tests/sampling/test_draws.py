@@ -35,6 +35,7 @@ def test_the_normal_quantile_is_right_out_to_the_last_bit(dtype, digits, error, 
     assert exact.max() > reach
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("wide", [False, True])
 def test_gamma_from_tiny_to_huge_shapes(wide):
     shapes = np.array([0.001, 0.3, 1, 1.5, 7, 300, 1e5, 1e7])

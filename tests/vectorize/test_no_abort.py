@@ -47,6 +47,7 @@ SEARCH = """
 """
 
 
+@pytest.mark.slow
 def test_shapes_that_have_aborted(tmp_path):
     cases = ["Sticky int16 4 float32 replay", "Stacked int32 2 float64 replay"]
     assert run_script(tmp_path, SEARCH, *cases).split() == ["50"] * 2
