@@ -117,6 +117,8 @@ class Guard(NamedTuple):
                 *arrays, own = self._control_flow(op, arrays, functools.reduce(jnp.maximum, faults))
                 faults[:] = [own]
                 return [_Tracked(x, _is_signed(x)) for x in arrays]
+            if op.name == "unvmap_any" and self.active is not None:  # the test of `eqx.error_if`
+                values = [_Tracked(values[0].array & self.active)]
             out = _shadowed(op, values, used)
             return [
                 x._replace(shadow=jnp.where(x.array < 0, np.nan, _shadow(x, var)))
@@ -149,8 +151,7 @@ class Guard(NamedTuple):
             return [*outputs, fault]
 
         if op.name == "cond":
-            calls_back = any("callback" in inner.name for inner in op.walk())
-            index = args[0] * self.active if calls_back and self.active is not None else args[0]
+            index = args[0] if self.active is None or op.is_pure else args[0] * self.active
             branches = [functools.partial(call, branch) for branch in op.bodies["branches"]]
             return lax.switch(index, branches, *args[1:], fault)
         if op.name == "while":
