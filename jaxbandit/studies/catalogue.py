@@ -19,12 +19,14 @@ _GROUPS = {
     "Fixed budget": "SuccessiveRejects SequentialHalving",
     "Fixed confidence": "TrackAndStop LUCB TopTwo TopTwoThompson ChernoffStop",
     "Contextual agents": """LinUCB OFUL LinearThompson LinearGreedy LogisticThompson
-        ContextualGradientBandit PerContext SquareCB""",
-    "Networks and kernels": "NeuralUCB NeuralThompson NeuralLinear GPUCB GPThompson",
-    "Lists and duels": "MultiplePlay SemiBandit Cascade RUCB DoubleThompson Duels",
+        ContextualGradientBandit PerContext""",
+    "Neural agents": "NeuralUCB NeuralThompson NeuralLinear SquareCB",
+    "Gaussian processes": "GaussianProcessMeans GPUCB GPThompson",
+    "Sets and lists": "SemiBandit Cascade MultiplePlay",
+    "Duels": "Duels RUCB DoubleThompson",
     "Reward families": "Gaussian Bernoulli Poisson Exponential Beta StudentT TruncatedGaussian",
     "Means": """NormalMeans UniformMeans BetaMeans Piecewise RandomWalk ReflectedWalk Sinusoid
-        RandomSwitches Rotting AlternatingPhases GaussianProcessMeans""",
+        RandomSwitches Rotting AlternatingPhases""",
     "From data": "Table Empirical",
     "Contextual environments": "LinearMeans LogisticMeans Cases Classification Examples",
 }
