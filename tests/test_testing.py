@@ -57,7 +57,7 @@ def test_built_in_environments(name):
     assert_as_plain_scan(agents.Uniform(), ENVIRONMENTS[name], 132)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(("agent", "env"), SEVERAL_ARMS, ids=lambda x: repr(x)[:24])
 def test_built_in_lists_and_duels(agent, env):
     check_agent(agent, runs=2000)

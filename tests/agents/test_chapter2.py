@@ -133,6 +133,7 @@ def sampled_moves(agent, state, values):
     return np.asarray(moved - state.preference[None], float)
 
 
+@pytest.mark.slow
 def test_sampled_updates_average_to_the_gradient_and_the_baseline_cuts_their_variance():
     rng = np.random.default_rng(1)
     values, variance = 4 + rng.normal(size=10), {}

@@ -250,7 +250,7 @@ class Awkward(envs.Means):
         return state[:, -2:].sum(1) / self.scale
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dimension, scale, steps", [(4, 0.4, 8000), (4, 1, 10**6), (64, 100, 3000)]
 )

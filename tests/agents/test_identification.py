@@ -99,7 +99,7 @@ def test_reference_stopping_times(index, times, errors):
     assert set(result.state_precision.values.ravel()) == {"float32"}
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("means", "budget", "errors"),
     [([0.5] + [0.45] * 9, 6400, [0.0758, 0.1828]), ([0.5] + [0.4] * 19, 2000, [0.1875, 0.3406])],
@@ -158,6 +158,7 @@ def test_tied_best_arms_are_not_passed_off_as_stopped():
     assert max(line.get_xdata().max(initial=0) for line in ax.lines) < 2000
 
 
+@pytest.mark.slow
 def test_the_plots_show_the_bound_and_delta():
     own, _ = reference_study(0)
     (bounds,) = jb.plot.stopping_times(own).collections
@@ -200,6 +201,7 @@ def test_top_two_thompson_gives_the_best_arm_its_share():
     np.testing.assert_allclose(shares[0, 0], [0.7, 0.15, 0.15], atol=0.02)
 
 
+@pytest.mark.slow
 def test_the_rule_sees_rewards_when_the_agent_does():
     env = envs.Bernoulli([1, 0])
     late = jb.simulate(

@@ -256,7 +256,7 @@ def test_quadrature_over_random_posteriors():
         )
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "posterior",
     [

@@ -82,6 +82,7 @@ def test_bad_input(make, message):
         make()
 
 
+@pytest.mark.slow
 def test_the_cue_is_worth_a_twentieth():
     result = Study.read(studies.path_of("associative-search")).simulate(runs=100)
     np.testing.assert_allclose(jb.summary(result).reward, [0.5, 0.55], atol=0.003)

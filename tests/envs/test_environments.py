@@ -93,6 +93,7 @@ def test_random_switches_shuffle_at_their_rate():
     assert_share((means[:, 1] == [2, 0, 1]).all(1), 0.3 / 6)
 
 
+@pytest.mark.slow
 def test_alternating_phases_keep_their_gap_and_mislead_ucb():
     means = paths(envs.AlternatingPhases(2, 0.25, growth=2), 9, 1)[0]
     assert means[:, 1].tolist() == [0, 0.75, 0, 0, 0.75, 0.75, 0.75, 0.75, 0]
@@ -228,6 +229,7 @@ def test_series_are_matched_by_their_index():
         envs.Empirical(log.arm, log.sales.set_axis([2, 3, 4, 5]))
 
 
+@pytest.mark.slow
 def test_a_series_is_a_prior_in_the_order_of_the_arms():
     env, prior = envs.Empirical(list("ab"), [0, 1]), pd.Series({"b": 1e3, "a": 1e-3})
     with pytest.raises(ValueError, match=r"order \['b', 'a'\], but the arms are \['a', 'b'\]"):

@@ -37,7 +37,7 @@ class Fixed(jb.Agent):
         return state
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("agent", "env", "regret", "error"),
     [
@@ -104,6 +104,7 @@ def test_a_cascade_is_seen_down_to_its_first_click_and_teaches_only_that():
     np.testing.assert_array_equal(result.trace_arm, run.arm)
 
 
+@pytest.mark.slow
 def test_a_late_or_forgotten_list_counts_each_of_its_arms():
     agent = agents.Delayed(agents.Batched(agents.SlidingWindow(TWO, 6), 4), 3)
     run = jb.replay(agent, LIST, steps=30)

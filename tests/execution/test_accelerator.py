@@ -76,7 +76,7 @@ def test_environments_vary_by_lane_and_agents_stay_paired(on_card):
     np.testing.assert_allclose(abs(gains), 117, rtol=1e-5)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda x: x, lambda x: agents.Delayed(agents.Batched(x, 4), 3)])
 def test_loops_and_rings_in_a_shared_block(on_card, wrap):
     contenders = [wrap(agents.BetaThompson(alpha)) for alpha in (0.5, 2)]

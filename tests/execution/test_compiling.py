@@ -62,7 +62,7 @@ def window(n):
     return agents.SlidingWindow(agents.UCB(), 2 * n)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [design, window, agents.ExploreThenCommit, lambda n: agents.Exp3()]
 )

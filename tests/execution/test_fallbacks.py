@@ -41,13 +41,14 @@ def test_a_hint_that_fails_is_left_out(monkeypatch):
     check()
 
 
+@pytest.mark.slow
 def test_a_rule_that_fails_falls_back_to_vmap(monkeypatch):
     monkeypatch.setitem(RULES, "add", broken)
     with pytest.warns(UserWarning, match=r"plain jax\.vmap.*gone"):
         check()
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("runs, record_at", [(8, 3), (40, None)])
 def test_narrow_blocks_are_a_plain_scan(runs, record_at):
     check(

@@ -42,7 +42,7 @@ def test_a_large_run_is_a_plain_scan():
     assert_as_plain_scan(agents.LinearThompson(), WIDE, 5)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "options"),
     [

@@ -103,6 +103,7 @@ def test_different_arms_are_not_pooled(one, other):
         jb.combine([x.sel(arm=one), y.sel(arm=other)])
 
 
+@pytest.mark.slow
 def test_results_of_the_release_still_join():
     old = jb.load(ROOT / "tests" / "data" / "format-2-best-arm.nc").sel(agent=["LUCB(delta=0.1)"])
     envs_ = [envs.Bernoulli([0.02, 0.05, 0.5, 0.5]), envs.Gaussian([0, 0, 0, 1], 2)]

@@ -65,6 +65,7 @@ def test_a_best_arm_study():
     for variable in ("reward", "regret"):
         assert jb.plot.curves(result, variable).get_xlim()[1] < 2 * result.stopped_at.max()
     assert len(jb.plot.error_rate(result).get_yticklabels()) == 2
+    assert jb.plot.stopping_times(result).has_data()
 
 
 @pytest.mark.slow

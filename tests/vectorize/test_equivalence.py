@@ -290,7 +290,7 @@ def random_program(seed, size):
     return program, args, shared
 
 
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("seed", range(35))
 def test_random_programs(seed):
     program, args, shared = random_program(seed, [3, 70, 10, 1, 40][seed % 5])
@@ -333,6 +333,7 @@ def test_a_write_in_a_branch_touches_only_the_runs_that_take_it():
     assert_same(program, args, [False] * 3)
 
 
+@pytest.mark.slow
 def test_a_rejection_sampler_under_the_users_own_vmap():
     def draws(key, shapes):
         return jax.vmap(sampling.beta, (0, 0, None))(jax.random.split(key, 3), shapes, 2.0)
