@@ -61,7 +61,7 @@ class Preparer:
             run = traced_run(self.version, name, parts, static, options)
             plan = make_plan(run, parts.env.arms, runs, len(record_at), self.cards)
             # A block's state is held three times: blank, before a call and after it.
-            size = 3 * plan.kernel_shape.width * run.carry_bytes
+            size = 3 * (plan.kernel_shape.width * run.carry_bytes + run.shared_bytes)
             machine.require_memory(
                 size, f"The state of {name}", "Use fewer arms, or a shorter window."
             )

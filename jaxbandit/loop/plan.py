@@ -102,7 +102,8 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
     width = min(width, max(_power_below(_BLOCK_BYTES // run_bytes), 4))
     width = 1 if rewrite and _is_large(run) else width
     if run.can_stop:  # enough runs that the slowest few are a small part of the work
-        wanted = min(max(runs // 4, 512), runs, 4096, _BLOCK_BYTES // 8 // run_bytes)
+        fits = _BLOCK_BYTES // 8 // (run_bytes + run.shared_bytes // width)
+        wanted = min(max(runs // 4, 512), runs, 4096, fits)
         used = blocks = power_above(wanted / width)
     else:
         blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)

@@ -113,8 +113,13 @@ class TracedRun(Traced):
         return _bytes(var for var in self._carry if var not in self._shared)
 
     @functools.cached_property
+    def shared_bytes(self) -> int:
+        """The rest of the carry, which a block holds once."""
+        return _bytes(self._carry) - self.carry_bytes
+
+    @functools.cached_property
     def state_bytes(self) -> int:
-        """The agent's part of that."""
+        """The agent's part of `carry_bytes`."""
         return _bytes(
             var for var in self._carry[: len(self.state_names)] if var not in self._shared
         )

@@ -74,13 +74,27 @@ def test_a_fault_in_a_large_run_names_its_step(widths):
     assert widths == [1]
 
 
+class WithTable(Always):
+    def init(self, arms, horizon):
+        return jnp.arange(2 * 10**6) % arms
+
+    def select(self, key, state, t):
+        return state[t]
+
+
 def test_a_table_that_no_step_changes_does_not_narrow_the_blocks(widths):
-    class WithTable(Always):
-        def init(self, arms, horizon):
-            return jnp.arange(2 * 10**6) % arms
-
-        def select(self, key, state, t):
-            return state[t]
-
     result = jb.simulate(WithTable(), COINS, runs=1000, steps=3)
     assert widths == [128] and result.regret[..., -1] == pytest.approx(0.7)
+
+
+def test_runs_that_can_stop_do_not_hold_a_table_for_each_of_many_blocks(monkeypatch):
+    class Stopping(WithTable):
+        def done(self, state, t):
+            return t == 2
+
+    plans = []
+    monkeypatch.setattr(
+        preparing, "make_plan", lambda *a: plans.append(plan.make_plan(*a)) or plans[-1]
+    )
+    assert (jb.simulate(Stopping(), COINS, runs=1000, steps=3).stopped_at == 2).all()
+    assert plans[0].kernel_shape.blocks <= 4
