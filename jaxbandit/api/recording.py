@@ -113,8 +113,9 @@ class Recording:
     def kept(self, agent: Agent, env: Environment, steps: int) -> tuple[Recorder, ...]:
         case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities")
         if case not in self._made:  # some take a pass over the environment
-            no_best_arm = "recommendation" in self._unasked and has_contexts(env)
-            names = self._asked | (self._unasked - ({"recommendation"} if no_best_arm else set()))
+            unasked = set() if has_own(env, "regret") else self._unasked
+            no_best_arm = "recommendation" in unasked and has_contexts(env)
+            names = self._asked | (unasked - ({"recommendation"} if no_best_arm else set()))
             _require_meaning(names, env)
             made = (x for name in KEEPS if name in names for x in KEEPS[name](agent, env, steps))
             self._made[case] = recorders.Totals(), *made, *self._own

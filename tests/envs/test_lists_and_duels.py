@@ -303,3 +303,10 @@ def test_the_checks_find_an_unfair_list_and_a_negative_regret():
     jb.testing.check_agent(Matching(), env=Auction(), runs=8)
     with pytest.raises(AssertionError, match="negative regret"):
         jb.testing.check_environment(Generous(), agent=Matching(), runs=8)
+
+
+def test_an_agent_that_identifies_is_not_judged_unasked_where_no_arm_is_best():
+    class Naming(Matching):
+        identifies = True
+
+    assert "error" not in jb.simulate(Naming(), Auction(), runs=8, steps=5)
