@@ -1,6 +1,7 @@
 """Turns a table as people have it into rows of features, or says what is ambiguous in it."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,15 +27,22 @@ def require_columns(what: str, frame: pd.DataFrame, names: Any) -> list[Any]:
     return names
 
 
+def _tidied(value: Any) -> Any:
+    return unicodedata.normalize("NFC", value.strip()) or None if isinstance(value, str) else value
+
+
 def as_categories(what: str, column: pd.Series) -> pd.Series:
     """Return a column as categories, without spaces around them, and with none that is unused."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_unused_categories()
     if types.is_numeric_dtype(column):
         return column.astype("category")
-    column = column.map(lambda x: x.strip() or None if isinstance(x, str) else x).astype("category")
+    column = column.map(_tidied).astype("category")
     names = column.cat.categories.astype(str)
-    if (twice := names.str.lower().duplicated(keep=False) & (names.str.len() > 1)).any():
+    if (
+        twice := names.str.normalize("NFKC").str.lower().str.rstrip(".").duplicated(keep=False)
+        & (names.str.len() > 1)
+    ).any():
         raise ValueError(
             f"{what} has {' and '.join(map(repr, names[twice][:2]))} in column '{column.name}'. "
             "Spell them alike, or if they differ, make the column a category."

@@ -67,3 +67,13 @@ def test_what_is_ambiguous_names_a_way_out(column, values, message, way_out):
     with pytest.raises(ValueError, match=message):
         envs.Classification(frame, "target")
     assert len(envs.Classification(frame, "target", **{way_out: [column]}).features) == 150
+
+
+def test_one_word_typed_in_two_ways_is_one_category_or_is_refused():
+    def features(first):
+        return envs.Classification(pd.DataFrame({"x": [first, "café", "bar"]}), [0, 1, 1]).features
+
+    np.testing.assert_array_equal(features("cafe\u0301"), features("café"))
+    for other in ("café.", "\uff43afé"):
+        with pytest.raises(ValueError, match="Spell them alike"):
+            features(other)
