@@ -11,6 +11,7 @@ import pytest
 import xarray as xr
 
 import jaxbandit as jb
+from benchmarks.catalogue import SEVERAL_ARMS
 from benchmarks.references import PROBLEMS, misses
 from jaxbandit import agents, envs
 from jaxbandit.execution import calls, machine, pausing, sharing, task
@@ -224,3 +225,9 @@ def test_no_step_branches_or_loops(on_card, monkeypatch, agent):
         program, _ = trace(kernel.advance, *kernel.arguments())
     (steps,) = (op for op in program.walk() if op.name == "scan")
     assert not {op.name for op in steps.walk()} & {"cond", "while"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("agent", "env"), SEVERAL_ARMS, ids=lambda x: repr(x)[:24])
+def test_lists_and_duels(on_card, agent, env):
+    assert_as_usual(on_card, agent, env, **SIZES)
