@@ -80,9 +80,9 @@ def _ties(scores: Any, among_all: Any = False) -> tuple[Array, Array, int]:
     parts = [scores[:whole].reshape(-1, width), scores[None, whole:]]
     found = (_best_of_each(part) for part in parts if part.size)
     tops, words, everyone = map(jnp.concatenate, zip(*found, strict=True))
+    has_nan = words.min() == 0  # a NaN stays on top of its group, and equals nothing
     if len(words) > 1:
         words = jnp.where(tops == tops.max(), words, np.uint32(0))
-    has_nan = words.max() == 0  # a NaN stays on top, and equals nothing
     return jnp.where(among_all, everyone, words), has_nan, width
 
 
@@ -129,6 +129,7 @@ def random_top(key: Array, scores: Array, size: int) -> Array:
     count, width = groups.shape
     free = bitsets.pack(jnp.arange(groups.size).reshape(groups.shape) < len(scores))
     tops, words, _ = _best_of_each(groups)
+    has_nan = words.min() == 0
 
     def take(carry: Any, key: Array) -> Any:
         """Take one arm. Only its group is searched again."""
@@ -142,7 +143,7 @@ def random_top(key: Array, scores: Array, size: int) -> Array:
         carry = [
             jnp.where(is_own, *pair) for pair in zip((top, word & left, left), carry, strict=True)
         ]
-        return carry, jnp.where(best.max() == 0, -1, group * width + member)
+        return carry, jnp.where(has_nan, -1, group * width + member)
 
     keys, carry = jax.random.split(key, size), [tops, words & free, free]
     if size > _UNROLLED:

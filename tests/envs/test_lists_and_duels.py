@@ -62,7 +62,7 @@ def test_random_top_gives_the_highest_scores_in_order(arms, size):
     scores[0, -1] = np.nan
     keys = jax.random.split(jax.random.key(0), 300)
     top = np.asarray(jax.vmap(lambda key, x: sampling.random_top(key, x, size))(keys, scores))
-    assert top[0, 0] == -1
+    assert (top[0] == -1).all() and jax.vmap(sampling.random_argmax)(keys, scores)[0] == -1
     np.testing.assert_array_equal(
         np.take_along_axis(scores, top, 1)[1:], -np.sort(-scores)[1:, :size]
     )
