@@ -115,7 +115,9 @@ def simulate(
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
         kept = recording.kept(parts.agent, parts.env, horizon)
         precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
-        parts = parts._replace(recorders=kept + recording.measured(precision.agent))
+        parts = parts._replace(
+            recorders=kept + recording.measured(precision.agent or precision.env)
+        )
         run_options = RunOptions(horizon, precision, checks, ("regret", "reward") if levels else ())
         return preparer.cell(name, parts, run_options, runs, recorded[horizon], levels)
 

@@ -79,7 +79,7 @@ def _shaped(what: str, value: Any, shape: tuple[int, ...]) -> Array:
     return jnp.asarray(value)
 
 
-def _in_precision(tree: Any) -> Any:
+def in_present_precision(tree: Any) -> Any:
     """Return the tree as arrays, with its floats in the present precision."""
     tree = jax.tree.map(
         lambda x: x if isinstance(x, np.ndarray) and x.dtype == bool else jnp.asarray(x), tree
@@ -116,7 +116,7 @@ class Interaction(NamedTuple):
                 f"{name} needs contexts, and this {type(self.env).__name__} gives none. Try "
                 "LinearMeans or Cases, or envs.Classification."
             )
-        seen = _in_precision(context)
+        seen = in_present_precision(context)
         return in_context(self.agent, seen), seen
 
     def context(self, state: Any, t: Array) -> Any:
@@ -178,9 +178,9 @@ class Interaction(NamedTuple):
             ), None
         if not (isinstance(pair := env.respond(key, state, action, t), tuple) and len(pair) == 2):
             raise TypeError(f"{where}.respond must return a pair: (reward, feedback).")
-        return _shaped(f"{where}.respond's reward", pair[0], ()).astype(float), _in_precision(
-            pair[1]
-        )
+        return _shaped(f"{where}.respond's reward", pair[0], ()).astype(
+            float
+        ), in_present_precision(pair[1])
 
     def step(self, key: Array, states: States, t: Array) -> tuple[States, Step, Pull]:
         """Play step t of the run with this key. Its draws depend on nothing else."""
@@ -200,7 +200,7 @@ class Interaction(NamedTuple):
                 chances = _shaped(f"{who}.probabilities", chances, (env.arms,))
 
         with jax.enable_x64(self.precision.env):
-            t, action = t.astype(int), _in_precision(arm)
+            t, action = t.astype(int), in_present_precision(arm)
             means, regret = self._truth(states.env, action, t)
             reward, feedback = self._response(self.env_key(reward_key), states.env, action, t)
             felt_key = self.env_key(jax.random.fold_in(advance_key, 2**32 - 1))
@@ -218,7 +218,7 @@ class Interaction(NamedTuple):
                 self.agent_key(pull_key),
                 chance,
                 seen,
-                _in_precision(feedback),
+                in_present_precision(feedback),
             )
             learned = conformed(who, "update", states.agent, agent.update(state, pull))
         return (

@@ -17,6 +17,7 @@ from jaxbandit.core.interaction import (
     Interaction,
     States,
     Step,
+    in_present_precision,
 )
 from jaxbandit.core.recorder import Named
 from jaxbandit.core.states import cast_like, conformed, settled, whole
@@ -113,8 +114,7 @@ class RunFunctions:
             pull.t.astype(int),
             pull.key,
             chance,
-            step.context,
-            step.feedback,
+            *in_present_precision((step.context, step.feedback)),
         )
         return conformed(type(stop).__name__, "update", monitor, stop.update(monitor, seen))
 

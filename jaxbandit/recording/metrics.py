@@ -29,7 +29,7 @@ class averaged:
 class _Metric(Recorder):
     name: str
     function: Callable[[Any, Step], Any]
-    float64: bool  # the agent's precision, in which the function is traced
+    float64: bool  # whether the agent or the environment is, and so the function too
 
     def _call(self, state: Any, step: Step) -> Array:
         with jax.enable_x64(self.float64):
