@@ -241,6 +241,7 @@ def _with_several_arms(agent: Agent, env: _TwoRewards, steps: int) -> Environmen
         )
         return deciding.select(key, deciding.init(env.arms, steps), jnp.asarray(1))
 
+    agent.validate(env.arms, steps)
     with explained(repr(agent)):
         action = jax.eval_shape(first_action, jax.random.key(0))
     return (

@@ -5,6 +5,7 @@ import itertools
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import jaxbandit as jb
@@ -44,6 +45,8 @@ CONTEXTS = {
 @pytest.mark.sweep
 @pytest.mark.parametrize("agent", [NESTED[0], *AGENTS, *CONTEXTUAL_AGENTS, NESTED[1]], ids=repr)
 def test_built_in_agents(agent):
+    if hasattr(agent, "kernel"):  # for three arms
+        agent = type(agent)(np.asarray(agent.kernel)[:3, :3])
     check_agent(agent, runs=2000)
     assert_as_plain_scan(
         agent, CONTEXTS.get(type(agent).__name__, CONTEXTS[reads_context(agent)]), 132
