@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple
 from jax import Array
 from typing_extensions import TypeVar
 
-from jaxbandit.core.spec import Spec
+from jaxbandit.core.spec import Spec, overrides
 from jaxbandit.support import REAL
 
 State = TypeVar("State", default=Any)
@@ -73,9 +73,7 @@ class Agent(Spec, _Defaults, Generic[State]):
         """Say whether the agent has this optional method. A field of that name does not count."""
         if method == "draw_scores" and any(Agent.offers(self, x) for x in ("index", "posterior")):
             return True
-        own = getattr(type(self), method, None)
-        is_method = method not in self.__dataclass_fields__ and callable(own)
-        return is_method and own is not getattr(Agent, method, None)
+        return overrides(self, Agent, method)
 
     def probabilities(self, state: State, t: Scalar) -> Array:
         """Return the distribution that `select` draws from."""

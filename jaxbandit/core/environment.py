@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxbandit.core.actions import ONE_ARM, ArmsAction
 from jaxbandit.core.agent import Pull, Scalar
-from jaxbandit.core.spec import Spec
+from jaxbandit.core.spec import Spec, overrides
 from jaxbandit.support import REAL, UNIT, Support
 
 
@@ -128,7 +128,4 @@ def has_means(env: Environment) -> bool:
 
 
 def has_own(env: Environment, method: str) -> bool:
-    """Say whether it overrides `respond` or `regret`. A field of that name does not count."""
-    own = getattr(type(env), method, None)
-    is_method = method not in env.__dataclass_fields__ and callable(own)
-    return is_method and own is not getattr(Environment, method)
+    return overrides(env, Environment, method)

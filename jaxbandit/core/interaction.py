@@ -172,15 +172,13 @@ class Interaction(NamedTuple):
 
     def _response(self, key: Array, state: Any, action: Any, t: Array) -> tuple[Array, Any]:
         env, where = self.env, type(self.env).__name__
-        if not has_own(env, "respond"):
-            return _shaped(f"{where}.reward", env.reward(key, state, action, t), ()).astype(
-                float
-            ), None
-        if not (isinstance(pair := env.respond(key, state, action, t), tuple) and len(pair) == 2):
+        if has_own(env, "respond"):
+            what, pair = f"{where}.respond's reward", env.respond(key, state, action, t)
+        else:
+            what, pair = f"{where}.reward", (env.reward(key, state, action, t), None)
+        if not (isinstance(pair, tuple) and len(pair) == 2):
             raise TypeError(f"{where}.respond must return a pair: (reward, feedback).")
-        return _shaped(f"{where}.respond's reward", pair[0], ()).astype(
-            float
-        ), in_present_precision(pair[1])
+        return _shaped(what, pair[0], ()).astype(float), in_present_precision(pair[1])
 
     def step(self, key: Array, states: States, t: Array) -> tuple[States, Step, Pull]:
         """Play step t of the run with this key. Its draws depend on nothing else."""

@@ -110,3 +110,10 @@ def specs_in(value: Any) -> Iterator[Spec]:
         if isinstance(node, Spec):
             yield node
             yield from specs_in([getattr(node, field.name) for field in dataclasses.fields(node)])
+
+
+def overrides(spec: Spec, base: type, method: str) -> bool:
+    """Say whether the spec has its own version of a method. A field of that name does not count."""
+    own = getattr(type(spec), method, None)
+    is_method = method not in spec.__dataclass_fields__ and callable(own)
+    return is_method and own is not getattr(base, method, None)
