@@ -38,12 +38,15 @@ class Preparer:
         self._known: dict[Any, Any] = {}
         self._arrays: dict[Any, Any] = {}
 
+    def scale(self, env: Environment, steps: int) -> RewardScale:
+        if (id(env), steps) not in self._scales:  # the environment is held, to keep its id
+            self._scales[id(env), steps] = scale_of(env, steps, self.version), env
+        return self._scales[id(env), steps][0]
+
     def precision(
         self, agent: Agent, env: Environment, stop: StopRule | None, steps: int
     ) -> Precision:
-        if (id(env), steps) not in self._scales:  # the environment is held, to keep its id
-            self._scales[id(env), steps] = scale_of(env, steps, self.version), env
-        precision = precision_for(agent, stop, self._scales[id(env), steps][0], steps, self.forced)
+        precision = precision_for(agent, stop, self.scale(env, steps), steps, self.forced)
         return precision if self.rewrite else precision._replace(needs=None)
 
     def cell(

@@ -3,21 +3,18 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import PROBABILITY, require
 from jaxbandit.core.code_digest import code_digest
 from jaxbandit.core.environment import Environment, has_means, has_own
-from jaxbandit.core.interaction import has_contexts, has_steady_means
+from jaxbandit.core.interaction import has_contexts
 from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.execution.cell import Cell
-from jaxbandit.loop import faults
-from jaxbandit.loop.settings import engine_settings
 from jaxbandit.recording import recorders
 from jaxbandit.recording.estimates import estimators
 from jaxbandit.recording.metrics import Average, Reading, averaged
@@ -25,7 +22,7 @@ from jaxbandit.recording.names import require_free
 from jaxbandit.results.collect import AVERAGED, BEST_ARM
 
 
-def _probabilities(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
+def _probabilities(agent: Agent, env: Environment, steps: int, steady: bool) -> list[Recorder]:
     if not agent.offers("probabilities"):
         raise ValueError(
             f"keep='probabilities' needs an agent with probabilities, and {agent!r} has none. "
@@ -34,7 +31,7 @@ def _probabilities(agent: Agent, env: Environment, steps: int) -> list[Recorder]
     return [recorders.Probabilities()]
 
 
-def _recommendation(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
+def _recommendation(agent: Agent, env: Environment, steps: int, steady: bool) -> list[Recorder]:
     if has_contexts(env):
         raise ValueError(
             f"keep='recommendation' judges one arm, but in {env!r} the best arm depends on the "
@@ -43,20 +40,15 @@ def _recommendation(agent: Agent, env: Environment, steps: int) -> list[Recorder
     return [recorders.Recommendation(agent.offers("recommend"), env.overall_means(steps))]
 
 
-def _means(agent: Agent, env: Environment, steps: int) -> list[Recorder]:
-    with engine_settings(), jax.enable_x64(False), faults.explained(repr(env)):
-        return [recorders.TrueMeans(has_steady_means(env))]
-
-
 def _always(*given: Recorder) -> Callable[..., Sequence[Recorder]]:
     return lambda *_: given
 
 
-KEEPS: dict[str, Callable[[Agent, Environment, int], Sequence[Recorder]]] = {
+KEEPS: dict[str, Callable[[Agent, Environment, int, bool], Sequence[Recorder]]] = {
     "arms": _always(recorders.Arms()),
     "estimates": _always(*estimators().values()),
     "hindsight_regret": _always(recorders.HindsightRegret()),
-    "means": _means,
+    "means": lambda *problem: [recorders.TrueMeans(problem[-1])],
     "probabilities": _probabilities,
     "realised_regret": _always(recorders.RealisedRegret()),
     "recommendation": _recommendation,
@@ -110,14 +102,17 @@ class Recording:
         if any(env.overall_means(steps) is not None for env in envs):
             self._unasked |= {"hindsight_regret"}
 
-    def kept(self, agent: Agent, env: Environment, steps: int) -> tuple[Recorder, ...]:
+    def kept(
+        self, agent: Agent, env: Environment, steps: int, steady: bool
+    ) -> tuple[Recorder, ...]:
         case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities")
         if case not in self._made:  # some take a pass over the environment
             unasked = set() if has_own(env, "regret") else self._unasked
             no_best_arm = "recommendation" in unasked and has_contexts(env)
             names = self._asked | (unasked - ({"recommendation"} if no_best_arm else set()))
             _require_meaning(names, env)
-            made = (x for name in KEEPS if name in names for x in KEEPS[name](agent, env, steps))
+            problem = agent, env, steps, steady
+            made = (x for name in KEEPS if name in names for x in KEEPS[name](*problem))
             self._made[case] = recorders.Totals(), *made, *self._own
         return self._made[case]
 

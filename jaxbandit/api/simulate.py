@@ -113,7 +113,8 @@ def simulate(
     keeper = store if isinstance(store, Store | None) else Store(store)
 
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
-        kept = recording.kept(parts.agent, parts.env, horizon)
+        steady = preparer.scale(parts.env, horizon).steady
+        kept = recording.kept(parts.agent, parts.env, horizon, steady)
         precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         parts = parts._replace(
             recorders=kept + recording.measured(precision.agent or precision.env)

@@ -15,7 +15,7 @@ from jaxbandit.core.context import ContextualAgent, in_context, reads_context
 from jaxbandit.core.environment import Environment, has_means, has_own
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.states import arrays_only, conformed, settled, strongly_typed, whole
-from jaxbandit.vectorize.program import Program, is_key, trace
+from jaxbandit.vectorize.program import is_key
 
 
 class Step(NamedTuple):
@@ -224,23 +224,6 @@ class Interaction(NamedTuple):
             Step(now, arm, reward, means, chances, self.agent, context, feedback, env.arms, regret),
             pull,
         )
-
-
-def has_steady_means(env: Environment) -> bool:
-    """Say whether each run keeps its means, as far as its code shows."""
-    if (ordinary := env.one_arm_problem()) is not env:
-        return ordinary is not None and has_steady_means(ordinary)
-
-    def one_step(state: Any, key: Array, arm: Array, reward: Array, t: Array) -> Any:
-        return env.means(state, t), env.advance(
-            key, env.update(state, Pull(arm, reward, t, key)), t
-        )
-
-    key = jax.eval_shape(lambda: jax.random.key(0))
-    program, _ = trace(one_step, jax.eval_shape(lambda k: env.init(k), key), key, 0, 0.0, 1)
-    state, (means, *after) = program.inputs[:-4], program.outputs
-    reads_t = program.inputs[-1] in Program.computing(program.inputs, program.ops, [means]).used
-    return after == state and not reads_t
 
 
 def has_contexts(env: Environment) -> bool:

@@ -11,13 +11,12 @@ from jaxbandit.core.bookkeeping import Needs
 from jaxbandit.core.context import reads_context
 from jaxbandit.core.environment import Environment, Process
 from jaxbandit.core.frozen import once_per_array
-from jaxbandit.core.interaction import Precision, has_steady_means
+from jaxbandit.core.interaction import Precision
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.participants import fits_32_bits
 from jaxbandit.loop.sample import draw_sample
-from jaxbandit.loop.settings import engine_settings
 from jaxbandit.support import Support
 
 _MOST_STEPS = 2**23  # for counts and running means
@@ -35,9 +34,10 @@ class RewardScale(NamedTuple):
     feature_size: float  # the largest number in a context
     with_agents: bool  # and so do its agents
     most_steps: float  # for which a float32 serves as a running mean or a count
+    steady: bool  # each run keeps its means
 
 
-_UNKNOWN = RewardScale(True, 1, 1, True, math.inf, 1, True, math.inf)
+_UNKNOWN = RewardScale(True, 1, 1, True, math.inf, 1, True, math.inf, False)
 
 
 def _limit(spec: Any, most_steps: float) -> float:
@@ -123,8 +123,7 @@ def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
         most_steps = min((2**21 if support.whole else 2**26) * fine / size, most_steps)
         squares_fail = size > 1e12 or fine < 1e-12
         float64 = float64 or squares_fail or size / fine > 2**12
-    with engine_settings(), jax.enable_x64(False):
-        float64 = float64 or (steps > most_steps and not has_steady_means(env))
+    float64 = float64 or (steps > most_steps and not sample.has_steady_means)
 
     features = [
         _feature_facts(x) for x in (sample.contexts, env.listed_contexts()) if x is not None
@@ -139,7 +138,15 @@ def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
     for_gaps = _distorts_gaps(sample.means, False) or any(_distorts_gaps(x, True) for x in extremes)
     float64 = float64 or (for_gaps and not np.any(sample.noise))
     return RewardScale(
-        float64 or for_gaps, size, fine, ties, largest, feature_size, float64, most_steps
+        float64 or for_gaps,
+        size,
+        fine,
+        ties,
+        largest,
+        feature_size,
+        float64,
+        most_steps,
+        sample.has_steady_means,
     )
 
 

@@ -59,6 +59,15 @@ class _Sampler(Traced):
         read = (var.value for op in ops for var in op.inputs if var.shape)
         return any(isinstance(x, np.ndarray) and not fits_32_bits(x) for x in read)
 
+    @functools.cached_property
+    def has_steady_means(self) -> bool:
+        """Whether the means read neither t nor a part of the state that a step changes."""
+        visit, count = self.visit, len(self.start.outputs)
+        t, *before = visit.inputs[-count - 1 :]
+        changing = {t, *(x for x, new in zip(before, visit.outputs, strict=False) if x is not new)}
+        means = Program.computing(visit.inputs, visit.ops, [visit.outputs[count]])
+        return changing.isdisjoint(means.used)
+
     def _sample(self, numbers: list[Array], times: Array) -> Any:
         def one_run(run: Array) -> Any:
             key = jax.random.key(run, impl=philox.ROUGH)
@@ -120,6 +129,7 @@ class Sample(NamedTuple):
     noise: np.ndarray  # the rewards less their means
     contexts: np.ndarray  # (runs × times, their numbers)
     has_long_integers: bool
+    has_steady_means: bool
 
 
 def draw_sample(env: Environment, steps: int, version: CodeVersion) -> Sample:
@@ -147,4 +157,5 @@ def draw_sample(env: Environment, steps: int, version: CodeVersion) -> Sample:
             rewards - expected,
             contexts.reshape(rewards.size, -1),
             sampler.has_long_integers,
+            sampler.has_steady_means,
         )
