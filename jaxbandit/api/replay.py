@@ -10,7 +10,7 @@ import xarray as xr
 
 from jaxbandit.api import arguments
 from jaxbandit.api.preparing import Preparer
-from jaxbandit.api.traces import steps_of, tracing_cell, value_dims
+from jaxbandit.api.traces import step_dims, steps_of, tracing_cell
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
@@ -22,7 +22,7 @@ from jaxbandit.interrupts import interruptible
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.settings import engine_settings
 from jaxbandit.loop.traced_run import RunOptions
-from jaxbandit.recording.recorders import named_leaves
+from jaxbandit.recording.recorders import Trace, named_leaves
 from jaxbandit.results import labels
 
 
@@ -68,8 +68,8 @@ def replay(
 ) -> xr.Dataset:
     """Return one run of the study with the same steps and seed, step by step.
 
-    The Dataset holds `arm`, `reward`, any `feedback`, cumulative `regret`, the true `means`, the
-    agent's `probabilities` if it has them, and its state after each step, as `state_value` and so
+    The Dataset holds `arm`, `reward`, cumulative `regret`, the true `means`, any `context`,
+    `feedback` and `probabilities`, and the agent's state after each step, as `state_value` and so
     on. The dimension over arms is called `action`, since `arm` is the choice.
     """
     agents = arguments.labelled_agents([agent])
@@ -85,17 +85,18 @@ def replay(
     preparer = Preparer(seed, dtype)
     precision = preparer.precision(agent, env, parts.stop, steps)
     run_options = RunOptions(steps, precision, checks=True)
-    cell = tracing_cell(preparer, f"{agent!r} in {env!r}", parts, run_options, with_state=True)
+    trace = Trace(with_state=True, steady=False)
+    cell = tracing_cell(preparer, f"{agent!r} in {env!r}", parts, run_options, 1, trace)
 
     variables, arm_axes = {}, _arm_axes(Interaction(agent, env, steps, precision))
     for name, values in steps_of(cell, run, progress).items():
-        dims = value_dims(name, values.ndim - 1)
+        dims = step_dims(name, values.ndim - 1)
         has_rows = name == "context" and values.shape[1:-1] == (env.arms,)
-        if axes := arm_axes.get(name, [0] * (has_rows or name in ("means", "probabilities"))):
+        is_for_each_arm = has_rows or name in ("means", "probabilities")
+        if axes := arm_axes.get(name, [0] * is_for_each_arm):
             dims[axes[0]] = "action"
-        dtype = cell.run.snapshots[name].dtype
-        dtype = int if name == "arm" and np.dtype(dtype).kind == "i" else dtype
-        variables[name] = ("step", *dims), values.astype(dtype)
+        is_arm = name == "arm" and values.dtype.kind == "i"
+        variables[name] = ("step", *dims), values.astype(int) if is_arm else values
     names = env.arm_names
     coordinates = {
         "step": np.arange(1, len(variables["reward"][1]) + 1),

@@ -11,7 +11,7 @@ from jaxbandit.api import arguments
 from jaxbandit.api.arguments import Agents, Environments
 from jaxbandit.api.preparing import Preparer
 from jaxbandit.api.recording import Recording, listed, quantile_levels
-from jaxbandit.api.traces import trace_variables, traced_runs
+from jaxbandit.api.traces import Traces, trace_recorder, traced_runs
 from jaxbandit.core.checks import whole_number
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.fields import Numbers
@@ -46,7 +46,7 @@ def simulate(
     keep: str | Recorder | Sequence[str | Recorder] = (),
     metrics: Mapping[str, Any] | None = None,
     quantiles: Sequence[float] | None = None,
-    trace: Sequence[int] = (),
+    trace: str | Sequence[int] = (),
     stop: StopRule | None = None,
     store: PathLike | Store | None = None,
     executor: Executor | None = None,
@@ -70,7 +70,7 @@ def simulate(
             "probabilities", "realised_regret" and "recommendation".
         metrics: functions `f(state, step)` by name, read at each recorded step.
         quantiles: levels, such as [0.1, 0.9], of reward and regret over runs.
-        trace: runs to keep step by step.
+        trace: a list of runs to keep step by step, or "all".
         stop: a rule that ends runs early, such as `PosteriorStop()`.
         store: a folder that keeps finished work, so that a later call does only the rest.
         executor: where to run, such as a Dask client's `get_executor()`.
@@ -111,13 +111,20 @@ def simulate(
         recording.add_unasked([stop, *(x.agent for _, x in pairs)], named_envs.values(), n)
     preparer = Preparer(seed, dtype, rewrite=not plain_vmap)
     keeper = store if isinstance(store, Store | None) else Store(store)
+    first = horizons[0]
+    tracing = trace_recorder(preparer, [x for _, x in pairings[first]], first) if traced else None
+    # A study that records every step of the traced runs here and now need not play them twice.
+    is_local = keeper is None and executor is None
+    at_once: list[Any] = [tracing] * (
+        len(traced) == runs and len(recorded[first]) == first and is_local
+    )
 
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
         steady = preparer.scale(parts.env, horizon).steady
         kept = recording.kept(parts.agent, parts.env, horizon, steady)
         precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         parts = parts._replace(
-            recorders=kept + recording.measured(precision.agent or precision.env)
+            recorders=(*kept, *recording.measured(precision.agent or precision.env), *at_once)
         )
         run_options = RunOptions(horizon, precision, checks, ("regret", "reward") if levels else ())
         return preparer.cell(name, parts, run_options, runs, recorded[horizon], levels)
@@ -126,13 +133,14 @@ def simulate(
     collectors = {n: collect.Collector(cells[n], runs) for n in horizons}
     size = sum(part.size for part in collectors.values()) * (1 + by_horizon)
     require_memory(size + collectors[horizons[-1]].spare, "The result", collect.LESS)
-    traces = trace_variables(preparer, cells[horizons[0]], len(named_agents), traced, progress)
+    tracer = tracing and Traces(preparer, cells[first], traced, tracing)
     everything = list(itertools.chain(*cells.values()))
     with running(everything, range(runs), progress, keeper, executor, threads) as finished:
         from jaxbandit.results import combining, labels  # xarray loads while the programs compile
 
         for done, results in finished:
             collectors[done.job.options.steps].add(done, results)
+    traces = tracer.variables(len(named_agents), progress, threads) if tracer else {}
 
     studies = [
         labels.study(

@@ -11,7 +11,8 @@ from jaxbandit.execution import sharing
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.compiling import loop_for
 from jaxbandit.execution.regrouping import StoppedRuns, by_place
-from jaxbandit.loop.kernel import CallArgs, LoopState, Stage, padded_records, places
+from jaxbandit.loop.kernel import CallArgs, LoopState, Stage, padded_records
+from jaxbandit.vectorize.philox import WORDS
 
 _CALL_SECONDS = 0.15  # how long the device works before the host may stop it
 
@@ -71,7 +72,8 @@ class LoopCaller:
     def by_run(self, packed: Any, state: TaskState, config: int) -> np.ndarray:
         """Turn an array of (blocks, ..., lanes) into one of (runs, ...), for one config."""
         own = sharing.own_lanes(packed, self.kernel_shape, config)
-        return by_place(own, places(self.run, self.kernel_shape), state.stage.runs[config])
+        words = 1 if self.run.can_stop else min(self.kernel_shape.width, WORDS)
+        return by_place(own, state.stage.runs[config], words)
 
     def run_numbers(self, state: TaskState, config: int) -> np.ndarray:
         """Return the run number held by each lane that is still going."""

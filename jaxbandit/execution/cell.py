@@ -1,12 +1,14 @@
 """One agent in one environment."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxbandit.loop.participants import Participants
 from jaxbandit.loop.plan import Plan
+from jaxbandit.loop.run_results import RunResults
 from jaxbandit.loop.traced_run import RunOptions, TracedRun
 
 
@@ -28,8 +30,5 @@ class Cell:
     job: Job
     run: TracedRun
     numbers: list[np.ndarray]
-
-    @property
-    def quantile_columns(self) -> np.ndarray:
-        """Which columns of the snapshots are kept only for their quantiles."""
-        return self.run.snapshots.marks(self.run.options.per_run if self.job.levels else ())
+    # Takes a trace out of each task's results, on the task's thread
+    sink: Callable[[range, RunResults], RunResults] | None = None

@@ -7,7 +7,7 @@ It also holds the sums over the whole tasks alone, from which a study with more 
 import collections
 import contextlib
 import hashlib
-import math
+import operator
 import os
 import re
 import warnings
@@ -20,7 +20,7 @@ import numpy as np
 from jaxbandit.core.files import user_path, write_whole
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.machine import local_devices
-from jaxbandit.execution.pausing import Paused
+from jaxbandit.execution.pausing import Paused, as_bytes, from_bytes
 from jaxbandit.loop.disk_cache import SOURCE_DIGEST
 from jaxbandit.loop.run_results import CellResults, RunResults
 
@@ -29,23 +29,17 @@ def _checksum(name: str, data: bytes) -> bytes:
     return zlib.crc32(data, zlib.crc32(name.encode())).to_bytes(4, "little")
 
 
-def _packed(*arrays: np.ndarray) -> bytes:
-    return b"".join(array.astype("<f8", copy=False).tobytes() for array in arrays)
-
-
-def _unpacked(data: bytes, shapes: list[tuple[int, ...]]) -> list[np.ndarray] | None:
-    ends = np.cumsum([math.prod(shape) for shape in shapes])
-    if len(data) != 8 * ends[-1]:
-        return None
-    return list(map(np.reshape, np.split(np.frombuffer(data, "<f8"), ends[:-1]), shapes))
-
-
-def _shapes(cell: Cell, runs: int, finished: bool = False) -> list[tuple[int, ...]]:
+def _blank(cell: Cell, runs: int) -> RunResults:
     records, run = len(cell.job.record_at), cell.run
-    quantile_columns = cell.quantile_columns.sum() if finished else 0
-    results = [(records, 3, run.curves.size), (runs, run.totals.size)]
-    results.append((runs, records, run.snapshots.size - quantile_columns))
-    return results + [(len(cell.job.levels), records, quantile_columns)] * finished
+    sums, totals = np.zeros((records, 3, run.curves.size)), np.zeros((runs, run.totals.size))
+    return RunResults(sums, totals, run.snapshots.zeros((runs, records)))
+
+
+def _blank_finished(cell: Cell, runs: int) -> CellResults:
+    results, shape = _blank(cell, runs), (len(cell.job.levels), len(cell.job.record_at))
+    for name in cell.job.options.per_run:
+        del results.snapshots[name]
+    return CellResults(results, {name: np.zeros(shape) for name in cell.job.options.per_run})
 
 
 class Store:
@@ -69,15 +63,8 @@ class Store:
             job = cell.job
             where = SOURCE_DIGEST, jax.__version__, local_devices()[0].device_kind
             what = cell.run.fingerprint, job.plan.task_size, job.seed, job.levels
-            kernel_shape = (
-                job.plan.kernel_shape
-            )  # without the chunk's size, which follows the free memory
-            how = (
-                kernel_shape.width,
-                kernel_shape.records,
-                kernel_shape.on_cpu,
-                kernel_shape.rewrite,
-            )
+            shape = job.plan.kernel_shape  # but not its chunk's size, which follows the free memory
+            how = shape.width, shape.records, shape.on_cpu, shape.rewrite
             digest = hashlib.sha256(repr((where, what, how)).encode())
             for array in (job.record_at, *cell.numbers):
                 digest.update(np.ascontiguousarray(array).data)
@@ -95,31 +82,29 @@ class Store:
             whole = count - count % cell.job.plan.task_size
             if count != len(runs) and (cell.job.levels or not 0 < whole < len(runs)):
                 continue
-            shapes = _shapes(cell, count, finished=True)
-            shapes += shapes[:1] * (0 < whole < count)
-            if found := _unpacked(self._read(cell, f"{count}.done"), shapes):
-                sums, totals, snapshots, quantiles, *of_whole = found
+            blank = _blank_finished(cell, count)
+            like = blank, [blank.results.sums] * (0 < whole < count)
+            if found := from_bytes(self._read(cell, f"{count}.done"), like):
+                finished, of_whole = found
                 if count == len(runs):
-                    return CellResults(RunResults(sums, totals, snapshots), quantiles)
-                return RunResults(
-                    of_whole[0] if of_whole else sums, totals[:whole], snapshots[:whole]
-                )
+                    return finished
+                sums, *by_run = finished.results
+                first = jax.tree.map(operator.itemgetter(slice(whole)), by_run)
+                return RunResults(of_whole[0] if of_whole else sums, *first)
         return None
 
     def save_finished(self, cell: Cell, finished: CellResults, of_whole: list[np.ndarray]) -> None:
         """Save a cell. `of_whole` has the sums over its whole tasks, if a smaller one followed."""
         runs = finished.results.runs
-        if self._write(
-            cell, f"{runs}.done", _packed(*finished.results, finished.quantiles, *of_whole)
-        ):
+        if self._write(cell, f"{runs}.done", as_bytes((finished, of_whole))):
             for part in cell.job.plan.tasks(range(runs)):
                 self._remove(cell, f"{part.start}-{len(part)}.results")
 
     def load(self, cell: Cell, runs: range) -> RunResults | Paused | None:
         """Load one task, finished or paused."""
         stem = f"{runs.start}-{len(runs)}"
-        if found := _unpacked(self._read(cell, f"{stem}.results"), _shapes(cell, len(runs))):
-            return RunResults(*found)
+        if data := self._read(cell, f"{stem}.results"):
+            return from_bytes(data, _blank(cell, len(runs)))
         data = self._read(cell, f"{stem}.paused")
         return Paused(data[8:], int.from_bytes(data[:8], "little")) if data else None
 
@@ -127,7 +112,7 @@ class Store:
         stem = f"{runs.start}-{len(runs)}"
         if isinstance(state, Paused):
             self._write(cell, f"{stem}.paused", state.steps.to_bytes(8, "little") + state.loop)
-        elif state and self._write(cell, f"{stem}.results", _packed(*state)):
+        elif state and self._write(cell, f"{stem}.results", as_bytes(state)):
             self._remove(cell, f"{stem}.paused")
 
     def _path(self, cell: Cell, name: str) -> Path:
@@ -177,5 +162,4 @@ class DryRun(Store):
         return True
 
     def load_start(self, cell: Cell, runs: range) -> CellResults:
-        *results, quantiles = map(np.ones, _shapes(cell, len(runs), finished=True))
-        return CellResults(RunResults(*results), quantiles)
+        return jax.tree.map(np.ones_like, _blank_finished(cell, len(runs)))

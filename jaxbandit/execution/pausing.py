@@ -34,8 +34,7 @@ def bytes_of(caller: LoopCaller, state: TaskState) -> int:
 
 def pause(caller: LoopCaller, state: TaskState) -> list[Paused]:
     def paused(config: int) -> Paused:
-        arrays = jax.tree.leaves(_arrays(caller, state, config))
-        data = b"".join(np.asarray(x).tobytes() for x in arrays)
+        data = as_bytes(_arrays(caller, state, config))
         return Paused(data, caller.steps_done(state, config))
 
     return list(map(paused, range(len(caller.cells))))
@@ -47,7 +46,7 @@ def resume(caller: LoopCaller, start: TaskState, paused: Sequence[Paused | None]
     if not saved or list(map(len, saved)) != [bytes_of(caller, start)] * len(paused):
         return start
     like = _arrays(caller, start, 0)
-    common, counts, parts, stopped = zip(*(_read(x, like) for x in saved), strict=True)
+    common, counts, parts, stopped = zip(*(from_bytes(x, like) for x in saved), strict=True)
     since, slot, end, _, _, *varying = common[0].tolist()
     if np.ptp(common, 0).any() or varying != [kind is VARIES for kind in caller.compiled.kinds]:
         return start
@@ -55,7 +54,14 @@ def resume(caller: LoopCaller, start: TaskState, paused: Sequence[Paused | None]
     return TaskState(stage, caller.joined(parts), list(stopped) if start.stopped else [])
 
 
-def _read(data: bytes, like: Any) -> Any:
+def as_bytes(arrays: Any) -> bytes:
+    return b"".join(np.asarray(x).tobytes() for x in jax.tree.leaves(arrays))
+
+
+def from_bytes(data: bytes, like: Any) -> Any:
+    """Read arrays with the shapes and types of these, or return None if the size does not fit."""
+    if len(data) != sum(x.nbytes for x in jax.tree.leaves(like)):
+        return None
     source = io.BytesIO(data)
     return jax.tree.map(
         lambda x: np.frombuffer(source.read(x.nbytes), x.dtype).reshape(x.shape).copy(), like

@@ -18,10 +18,15 @@ _SHORTEST_STAGE = 32
 _GROWTH = 8  # a stage adds this share, 1/8, to the steps so far
 
 
-def by_place(packed: Any, places: np.ndarray, count: int) -> np.ndarray:
-    """Turn an array of (blocks, ..., lanes) into one of (runs, ...)."""
-    block, place = np.divmod(np.arange(count), len(places))
-    return np.asarray(packed)[block, ..., np.argsort(places)[place]]
+def by_place(packed: Any, count: int, words: int = 1) -> np.ndarray:
+    """Turn an array of (blocks, ..., lanes) into one of (runs, ...).
+
+    The lanes hold every so-manyth run in turn, as the cipher's `words` lie.
+    """
+    *leading, lanes = packed.shape
+    used = np.asarray(packed).reshape(*leading, words, lanes // words)[: -(-count // lanes)]
+    by_run = np.moveaxis(used, (-1, -2), (1, 2)).copy()  # an index array would hold the GIL
+    return by_run.reshape(len(used) * lanes, *leading[1:])[:count]
 
 
 def stage_end(t: int, horizon: int, on_cpu: bool) -> int:
@@ -35,12 +40,12 @@ class StoppedRuns(NamedTuple):
     """What the runs that have left gave. Its arrays are changed in place."""
 
     totals: np.ndarray  # (runs, totals)
-    snapshots: np.ndarray  # (runs, records, snapshots)
+    snapshots: dict[str, np.ndarray]  # each (runs, records, ...)
     sums: np.ndarray  # (2, 3, curves): what they add to the next record, and to each later one
 
     @classmethod
     def empty(cls, run: TracedRun, runs: int, records: int) -> "StoppedRuns":
-        snapshots = np.zeros((runs, records, run.snapshots.size))
+        snapshots = run.snapshots.zeros((runs, records))
         return cls(np.zeros((runs, run.totals.size)), snapshots, np.zeros((2, 3, run.curves.size)))
 
     @np.errstate(invalid="ignore")
@@ -54,20 +59,14 @@ class StoppedRuns(NamedTuple):
         first_run: int,
     ) -> tuple[int, LoopState]:
         """Take in a finished stage, and pack the runs that go on. It also returns their number."""
-        lanes, gone = np.arange(loop.runs.shape[1]), len(self.totals) - stage.runs
+        gone = len(self.totals) - stage.runs
         slot, sums = int(np.searchsorted(record_at, stage.end, "right")), loop.sums.copy()
-        rows, totals, after_stop, snapshots = (
-            by_place(x, lanes, stage.runs)
-            for x in (
-                loop.runs - first_run,
-                loop.totals,
-                loop.after_stop,
-                loop.snapshots[:, stage.slot : slot],
-            )
+        rows, totals, after_stop = (
+            by_place(x, stage.runs) for x in (loop.runs - first_run, loop.totals, loop.after_stop)
         )
-        self.totals[rows] = totals
-        if run.snapshots:
-            self.snapshots[rows, stage.slot : slot] = snapshots
+        self.totals[rows], recorded = totals, slice(stage.slot, slot)
+        for name, values in loop.snapshots.items():
+            self.snapshots[name][rows, recorded] = by_place(values[:, recorded], stage.runs)
         if gone and slot > stage.slot:
             add_sums(sums[stage.slot], self.sums[0], gone)
             add_sums(sums[stage.slot + 1 : slot], self.sums[1], gone)
@@ -77,8 +76,9 @@ class StoppedRuns(NamedTuple):
         if leaves.any():
             after_stop = after_stop[leaves].reshape(leaves.sum(), 2, -1)
             curves, kept = np.split(after_stop, [run.curves.size], -1)
-            self.snapshots[rows[leaves], slot : slot + 1] = kept[:, :1]
-            self.snapshots[rows[leaves], slot + 1 :] = kept[:, 1:]
+            for name, values in run.snapshots.unpack(kept).items():
+                self.snapshots[name][rows[leaves], slot : slot + 1] = values[:, :1]
+                self.snapshots[name][rows[leaves], slot + 1 :] = values[:, 1:]
             deviations = curves - curves[0]
             own = np.stack([curves[0], deviations.sum(0), (deviations**2).sum(0)], 1)
             if gone:

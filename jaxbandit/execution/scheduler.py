@@ -90,7 +90,8 @@ def _merged(
             merger.add(part)
             if not ends:
                 continue
-            part = CellResults.of(merger.results, cell.quantile_columns, np.array(cell.job.levels))
+            spread = cell.job.options.per_run
+            part = CellResults.of(merger.results, spread, np.array(cell.job.levels))
             del mergers[cell]
             if store:
                 store.save_finished(cell, part, of_whole)

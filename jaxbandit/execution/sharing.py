@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxbandit.execution.cell import Cell
@@ -58,7 +59,7 @@ def _each_array(by_lane: Any, shared: Any, kinds: list[Kind], *loops: LoopState)
     names = "totals", "snapshots", *(() if loops[0].runs is None else ("runs", "after_stop"))
     return loops[0]._replace(
         carry=[(by_lane if kind is VARIES else shared)(*x) for kind, *x in carries],
-        **{name: by_lane(*(getattr(loop, name) for loop in loops)) for name in names},
+        **{name: jax.tree.map(by_lane, *(getattr(loop, name) for loop in loops)) for name in names},
     )
 
 

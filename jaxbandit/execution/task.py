@@ -1,10 +1,12 @@
 """Takes a task from its start or its checkpoint to its end or its next pause."""
 
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxbandit.execution import pausing
@@ -128,7 +130,9 @@ class TaskRunner:
         caller, loop, records = self.caller, state.loop, len(self.job.record_at)
         sums = np.asarray(loop.sums)[config, :records].copy()
         if state.stopped:
-            return state.stopped[config].results(sums)
-        kept = caller.by_run(np.asarray(loop.snapshots)[:, :records], state, config)
-        kept = kept.reshape(len(kept), records, caller.run.snapshots.size)
-        return RunResults(sums, caller.by_run(loop.totals, state, config), kept)
+            results = state.stopped[config].results(sums)
+        else:
+            kept = {name: np.asarray(x)[:, :records] for name, x in loop.snapshots.items()}
+            by_run = functools.partial(caller.by_run, state=state, config=config)
+            results = RunResults(sums, *jax.tree.map(by_run, (loop.totals, kept)))
+        return sink(caller.runs, results) if (sink := caller.cells[config].sink) else results

@@ -53,7 +53,7 @@ class LoopState(NamedTuple):
     carry: list[Any]  # of the current block; if runs can stop, of each block along a first axis
     sums: Any  # (configs, records, 3, curves): a shift, and the sums of x - shift and of its square
     totals: Any  # (blocks, totals, lanes)
-    snapshots: Any  # (blocks, records, snapshots, lanes)
+    snapshots: Any  # by name, each (blocks, records, ..., lanes) in its own type
     runs: Any = None  # if runs can stop, (blocks, lanes): which run each lane holds
     after_stop: Any = None  # and (blocks, numbers, lanes): what each records after its stop
 
@@ -79,14 +79,7 @@ def empty_state(run: TracedRun, kernel_shape: KernelShape, kinds: list[Kind]) ->
         carry,
         np.zeros((kernel_shape.configs, records, 3, run.curves.size)),
         np.zeros((kernel_shape.blocks, run.totals.size, kernel_shape.lanes)),
-        np.zeros(
-            (
-                kernel_shape.blocks,
-                records * bool(run.snapshots),
-                run.snapshots.size,
-                kernel_shape.lanes,
-            )
-        ),
+        run.snapshots.zeros((kernel_shape.blocks, records), (kernel_shape.lanes,)),
     )
     if run.after_stop is None:
         return loop
@@ -99,7 +92,7 @@ def empty_state(run: TracedRun, kernel_shape: KernelShape, kinds: list[Kind]) ->
     )
 
 
-def places(run: TracedRun, kernel_shape: KernelShape) -> np.ndarray:
+def _places(run: TracedRun, kernel_shape: KernelShape) -> np.ndarray:
     """Return the place of each lane's run in its block."""
     return np.arange(kernel_shape.width) if run.can_stop else philox.lane_order(kernel_shape.width)
 
@@ -191,7 +184,7 @@ class Kernel:
             kernel_shape.configs,
         )
         runs = jnp.clip(stage.runs - index * kernel_shape.width, 0, kernel_shape.width)
-        padding = places(run, kernel_shape).astype(np.int32)[None] >= runs[:, None]
+        padding = _places(run, kernel_shape).astype(np.int32)[None] >= runs[:, None]
         real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
 
         key = (
@@ -219,9 +212,12 @@ class Kernel:
             filled = jnp.sum((t < ends) & (ends <= t + steps), dtype=np.int32)
             curves, *kept = rows
             sums = summing.add_rows(block, sums, curves, slot, filled, real, runs, index == 0)
-            if kept:
-                packed = summing.packed(kept, (length,), kernel_shape.lanes)[None]
-                snapshots = lax.dynamic_update_slice(snapshots, packed, (index, slot, zero, zero))
+            snapshots = {
+                name: lax.dynamic_update_slice(
+                    table, x[None], (index, slot, *[zero] * (x.ndim - 1))
+                )
+                for (name, table), x in zip(snapshots.items(), kept, strict=True)
+            }
             now = LoopState(index, t + steps, slot + filled, as_carry(out), sums, totals, snapshots)
             return budget - 1, now, rows
 
@@ -237,7 +233,7 @@ class Kernel:
         budget, now, _ = as_one_function(chunks, state)[0] if is_marked else chunks(state)
 
         def stored(table: Array, values: list[Value]) -> Array:
-            packed = summing.packed(list(map(block.lanes, values)), (), kernel_shape.lanes)
+            packed = summing.packed(list(map(block.lanes, values)), kernel_shape.lanes)
             return lax.dynamic_update_index_in_dim(table, packed, index, 0)
 
         now = now._replace(totals=stored(now.totals, call(run.finish, [], now.carry)))

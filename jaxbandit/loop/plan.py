@@ -69,6 +69,8 @@ def _capacity_for(records: int, run: TracedRun, usual: int) -> int:
     usual = 16 if run.snapshots else min(2**21 // (24 * run.curves.size), usual)
     if records <= usual or records > 4**7:
         return max(records, usual)
+    if run.snapshots:  # each call copies them, spare places too
+        return power_above(records)
     return 4 ** math.ceil((records - 1).bit_length() / 2)
 
 

@@ -15,6 +15,15 @@ class PackedLayout(dict[str, jax.ShapeDtypeStruct]):
     def size(self) -> int:
         return sum(math.prod(item.shape) for item in self.values())
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the arrays in their own types."""
+        return sum(math.prod(item.shape) * item.dtype.itemsize for item in self.values())
+
+    def zeros(self, before: tuple[int, ...], after: tuple[int, ...] = ()) -> dict[str, np.ndarray]:
+        """Return each array in its own type, with further axes before and after its own."""
+        return {k: np.zeros((*before, *x.shape, *after), x.dtype) for k, x in self.items()}
+
     def marks(self, names: Container[str]) -> np.ndarray:
         """Return a mask of the packed columns that belong to these names."""
         sizes = [math.prod(item.shape) for item in self.values()]
@@ -32,7 +41,7 @@ class PackedLayout(dict[str, jax.ShapeDtypeStruct]):
 class RunResults(NamedTuple):
     sums: np.ndarray  # (records, 3, curves): a shift, and the sums of x - shift and of its square
     totals: np.ndarray  # (runs, totals)
-    snapshots: np.ndarray  # (runs, records, snapshots)
+    snapshots: dict[str, np.ndarray]  # each (runs, records, ...), in its own type
 
     @property
     def runs(self) -> int:
@@ -78,42 +87,37 @@ class ResultMerger:
             self._all, self.runs = results, results.runs
             return
         if not self.runs:
-            capacity = (np.empty((self.wanted, *x.shape[1:])) for x in results[1:])
-            self._all = RunResults(results.sums.copy(), *capacity)
+            by_run = jax.tree.map(
+                lambda x: np.empty((self.wanted, *x.shape[1:]), x.dtype), results[1:]
+            )
+            self._all = RunResults(results.sums.copy(), *by_run)
         else:
             add_sums(self._all.sums, results.sums, results.runs)
         part = slice(self.runs, self.runs + results.runs)
-        self._all.totals[part], self._all.snapshots[part] = results.totals, results.snapshots
+        self._all.totals[part] = results.totals
+        for name, values in results.snapshots.items():
+            self._all.snapshots[name][part] = values
         self.runs += results.runs
 
     @property
     def results(self) -> RunResults:
         """The results of the runs so far. They change when more are added."""
-        return RunResults(
-            self._all.sums, self._all.totals[: self.runs], self._all.snapshots[: self.runs]
-        )
+        return RunResults(self._all.sums, *jax.tree.map(lambda x: x[: self.runs], self._all[1:]))
 
 
 class CellResults(NamedTuple):
     """All runs of a cell."""
 
     results: RunResults  # without the snapshots that were kept only for their quantiles
-    quantiles: np.ndarray  # (levels, records, those snapshots)
+    quantiles: dict[str, np.ndarray]  # each (levels, records)
 
     @classmethod
-    def of(
-        cls, results: RunResults, quantile_columns: np.ndarray, levels: np.ndarray
-    ) -> "CellResults":
-        """Replace the snapshots in these columns by their quantiles over the runs."""
-        quantiles = np.empty((len(levels), len(results.sums), quantile_columns.sum()))
-        for i, column in enumerate(np.flatnonzero(quantile_columns)):
-            by_step = np.ascontiguousarray(results.snapshots[..., column].T)
-            quantiles[..., i] = np.quantile(
-                by_step, levels, axis=1, overwrite_input=by_step.base is None
-            )
-        kept = (
-            results.snapshots[..., ~quantile_columns]
-            if quantile_columns.any()
-            else results.snapshots
-        )
+    def of(cls, results: RunResults, names: Container[str], levels: np.ndarray) -> "CellResults":
+        """Replace the snapshots with these names by their quantiles over the runs."""
+        quantiles = {
+            name: np.quantile(values.T.copy(), levels, axis=1, overwrite_input=True)
+            for name, values in results.snapshots.items()
+            if name in names
+        }
+        kept = {name: x for name, x in results.snapshots.items() if name not in names}
         return cls(results._replace(snapshots=kept), quantiles)

@@ -1,6 +1,5 @@
 """Adding a block's records to a task's float64 sums, on the device."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,13 +11,9 @@ from jaxbandit.loop.run_results import joined_sums
 from jaxbandit.vectorize.lanes import Block, as_bits, from_bits
 
 
-def packed(arrays: Sequence[Array], leading: tuple[int, ...], width: int) -> Array:
-    """Pack arrays side by side as float64, in the shape (*leading, numbers, lanes)."""
-    flat = [
-        x.astype(np.float64).reshape(*leading, math.prod(x.shape[len(leading) : -1]), width)
-        for x in arrays
-    ]
-    return jnp.concatenate(flat, -2) if flat else jnp.zeros((*leading, 0, width))
+def packed(arrays: Sequence[Array], width: int) -> Array:
+    """Pack arrays side by side as float64, in the shape (numbers, lanes)."""
+    return jnp.concatenate([x.astype(np.float64).reshape(-1, width) for x in arrays])
 
 
 def _lane_sums(deviation: Array, on_cpu: bool) -> tuple[Array, Array]:

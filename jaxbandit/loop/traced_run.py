@@ -131,4 +131,4 @@ class TracedRun(Traced):
         return 8 * sum(heapq.nlargest(4, (var.size for var in made)))
 
     def kept_bytes(self, records: int) -> int:
-        return 8 * (self.totals.size + records * self.snapshots.size)
+        return 8 * self.totals.size + records * self.snapshots.nbytes

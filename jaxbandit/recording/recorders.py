@@ -15,6 +15,8 @@ from jaxbandit.core.states import arrays_only
 from jaxbandit.sampling import random_argmax
 from jaxbandit.vectorize.program import is_key
 
+TRACED = "_trace_"  # starts the names of a trace's values, which only its own sink collects
+
 
 @final
 class Totals(Recorder):
@@ -151,26 +153,25 @@ class Probabilities(Recorder):
 
 @final
 class Trace(Recorder):
-    """Each step as it happened."""
+    """Each step as it happened. `steady` means are kept once, at the end."""
 
     with_state: bool
+    steady: bool
 
     def first_record(self, state: Any, step: Step, horizon: int) -> Any:
-        return self.update((), state, step)
+        return self.update({"regret": 0}, state, step) | {"regret": jnp.zeros(())}
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
-        named: Named = {}
-        for name in ("arm", "reward", "means", "probabilities", "feedback"):
+        named: Named = {"regret": record["regret"] + step.regret}
+        for name in ("arm", "reward", "means", "probabilities", "context", "feedback"):
             named |= named_leaves(getattr(step, name), name)
-        return named | (
-            named_leaves(state) | named_leaves(step.context, "context") if self.with_state else {}
-        )
+        return named | (named_leaves(state) if self.with_state else {})
 
     def run_snapshots(self, record: Any, state: Any) -> Named:
-        return record
+        return {TRACED + k: x for k, x in record.items() if not (self.steady and k == "means")}
 
     def final(self, record: Any, state: Any) -> Named:
-        return {}
+        return {TRACED + k: x for k, x in record.items() if self.steady and k == "means"}
 
 
 def named_leaves(state: Any, prefix: str = "state") -> Named:

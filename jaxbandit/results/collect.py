@@ -1,5 +1,6 @@
 """Collects results into the arrays of a result."""
 
+import collections
 import functools
 import math
 from collections.abc import Iterator, Sequence
@@ -9,30 +10,40 @@ import numpy as np
 
 from jaxbandit.execution.cell import Cell
 from jaxbandit.loop.run_results import CellResults, PackedLayout
+from jaxbandit.loop.traced_run import TracedRun
 
 _FIRST = "reward optimal regret reward_se optimal_se regret_se run_reward run_regret".split()
 INTERVAL_MEANS = ("reward", "optimal", "probability")
 AVERAGED = {"cell_methods": "step: mean"}  # as the CF conventions mark a mean over an interval
 BEST_ARM = {"aim": "best arm"}  # marks `error` in a study of agents that try to name it
+_WHOLE = {"b": bool, "i": np.int64}
 LESS = "Record less with record_at=100, drop keep= or quantiles=, or split the runs or the grid."
 
 
-def _dimensions(cell: Cell) -> Iterator[tuple[str, tuple[str, ...], Any]]:
-    """Yield each variable's name, its dimensions after the agent and the environment, and its
-    type."""
-    run = cell.run
+def value_dims(name: str, shapes: Sequence[tuple[int, ...]], arms: Sequence[int]) -> list[str]:
+    """Name a value's axes, given its shape and the number of arms in each cell that has it.
+
+    The first axis that is always as long as the arms is `arm`. The others are NAME_0 and so on.
+    """
+    if len({len(shape) for shape in shapes}) > 1:
+        found = " and ".join(map(str, dict.fromkeys(shapes)))
+        raise ValueError(f"{name!r} has the shapes {found}. All need the same number of axes.")
+    dims = [f"{name}_{i}" for i in range(len(shapes[0]))]
+    if (lengths := tuple(arms)) in (axes := list(zip(*shapes, strict=True))):
+        dims[axes.index(lengths)] = "arm"
+    return dims
+
+
+def _values(run: TracedRun) -> Iterator[tuple[str, str, tuple[str, ...], Any]]:
+    """Yield each variable's stem and suffix, its leading dimensions, and its shape and type."""
     for name, item in run.curves.items():
-        for suffix in ("", "_se"):
-            yield name + suffix, ("step", "arm")[: 1 + len(item.shape)], float
-    for name, item in run.totals.items():
-        if not name.startswith("_"):
-            whole = float if item.shape else {"b": bool, "i": np.int64}.get(item.dtype.kind, float)
-            yield name, ("run", "arm")[: 1 + len(item.shape)], whole
+        yield from ((name, suffix, ("step",), item) for suffix in ("", "_se"))
+    yield from ((name, "", ("run",), x) for name, x in run.totals.items() if name[0] != "_")
     for name, item in run.snapshots.items():
         if name in run.options.per_run:
-            yield f"{name}_quantile", ("quantile", "step"), float
-        else:
-            yield name, ("run", "step", "arm")[: 2 + len(item.shape)], float
+            yield name, "_quantile", ("quantile", "step"), item
+        elif name[0] != "_":
+            yield name, "", ("run", "step"), item
 
 
 class Collector:
@@ -40,26 +51,31 @@ class Collector:
 
     def __init__(self, cells: Sequence[Cell], runs: int) -> None:
         self.index, job = {cell: i for i, cell in enumerate(cells)}, cells[0].job
-        arms = max(cell.job.parts.env.arms for cell in cells)
-        sizes = {"step": len(job.record_at), "run": runs, "arm": arms, "quantile": len(job.levels)}
-        forms = [
-            {name: (dims, kind) for name, dims, kind in _dimensions(cell)}
-            for cell in {cell.run: cell for cell in cells}.values()
-        ]
-        self.dims = {name: dims for form in forms for name, (dims, _) in form.items()}
-        self.types = {}
-        for name, dims in self.dims.items():
-            if any(form.get(name, (dims,))[0] != dims for form in forms):
-                raise ValueError(
-                    f"{name!r} has one number for some agents, and one for each arm for others."
-                )
-            kinds = {form.get(name, (dims, float))[1] for form in forms}
-            self.types[name] = kinds.pop() if len(kinds) == 1 else float
+        arms = {cell.run: cell.job.parts.env.arms for cell in cells}
+        self.sizes = {"step": len(job.record_at), "run": runs, "quantile": len(job.levels)}
+        self.sizes["arm"] = max(arms.values())
+        found = collections.defaultdict(list)
+        for run, count in arms.items():
+            for name, suffix, leading, item in _values(run):
+                found[name, suffix, leading].append((item.shape, item.dtype.kind, count))
+        self.dims, self.types = {}, {}
+        for (name, suffix, leading), each in found.items():
+            shapes, kinds, counts = zip(*each, strict=True)
+            own = value_dims(name.removesuffix("_se"), shapes, counts)
+            for dim, lengths in zip(own, zip(*shapes, strict=True), strict=True):
+                self.sizes[dim] = max(self.sizes.get(dim, 0), *lengths)
+            self.dims[name + suffix] = *leading, *own
+            is_whole = (*leading, *own) == ("run",) and kinds.count(kinds[0]) == len(arms)
+            self.types[name + suffix] = _WHOLE.get(kinds[0], float) if is_whole else float
+        if clashes := self.sizes.keys() & self.dims.keys():
+            raise ValueError(f"{min(clashes)!r} names an axis of another value. Rename it.")
         self.shapes = {
-            name: (len(cells), *map(sizes.__getitem__, dims)) for name, dims in self.dims.items()
+            name: (len(cells), *map(self.sizes.__getitem__, dims))
+            for name, dims in self.dims.items()
         }
         run = cells[0].run
-        self.spare = 8 * runs * (run.totals.size + 1.5 * sizes["step"] * run.snapshots.size)
+        merged = PackedLayout({k: x for k, x in run.snapshots.items() if k[0] != "_"})
+        self.spare = runs * (8 * run.totals.size + 2 * len(job.record_at) * merged.nbytes)
 
     @property
     def size(self) -> int:
@@ -72,19 +88,18 @@ class Collector:
 
     def add(self, cell: Cell, finished: CellResults) -> None:
         run, (results, quantiles) = cell.run, finished
-        spread = PackedLayout({k: x for k, x in run.snapshots.items() if k in run.options.per_run})
-        kept = PackedLayout({k: x for k, x in run.snapshots.items() if k not in spread})
         spans = np.diff(cell.job.record_at, prepend=0)[:, None]
         spans = np.where(run.curves.marks(run.interval_means), spans, 1)
         for suffix, named in (
             ("", run.curves.unpack(results.mean() / spans)),
             ("_se", run.curves.unpack(results.standard_error() / spans)),
-            ("", run.totals.unpack(results.totals) | kept.unpack(results.snapshots)),
-            ("_quantile", spread.unpack(quantiles)),
+            ("", run.totals.unpack(results.totals) | results.snapshots),
+            ("_quantile", quantiles),
         ):
             for name, values in named.items():
                 if name + suffix in self.arrays:
-                    self.arrays[name + suffix][self.index[cell], ..., : values.shape[-1]] = values
+                    own = self.arrays[name + suffix][self.index[cell]]
+                    own[tuple(map(slice, values.shape))] = values
 
     def variables(self, agents: int, attributes: dict[str, Any]) -> dict[str, Any]:
         variables = {}
@@ -95,4 +110,5 @@ class Collector:
                 array.reshape(agents, -1, *array.shape[1:]),
                 attributes.get(name, {}),
             )
-        return variables
+        own = [dim for dim in self.sizes if dim not in ("step", "run", "quantile", "arm")]
+        return variables | {dim: ((dim,), np.arange(self.sizes[dim])) for dim in own}
