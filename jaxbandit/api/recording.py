@@ -17,7 +17,7 @@ from jaxbandit.core.suggestions import suggestion
 from jaxbandit.execution.cell import Cell
 from jaxbandit.recording import recorders
 from jaxbandit.recording.estimates import estimators
-from jaxbandit.recording.metrics import Average, Reading, averaged
+from jaxbandit.recording.metrics import Metric, metric
 from jaxbandit.recording.names import require_free
 from jaxbandit.results.collect import AVERAGED, BEST_ARM
 
@@ -136,15 +136,12 @@ class Recording:
             return (
                 {"unasked": 1} if kinds.get(type(recorder)) in self._unasked - self._asked else {}
             )
-        is_metric = isinstance(recorder, Average | Reading)
+        is_metric = isinstance(recorder, Metric)
         name = type(recorder).__name__ if is_metric else repr(recorder)
         return {"recorded_by": name, "code": str(code_digest(recorder))}
 
     def measured(self, float64: bool) -> tuple[Recorder, ...]:
-        return tuple(
-            (Average if isinstance(function, averaged) else Reading)(name, function, float64)
-            for name, function in self.metrics.items()
-        )
+        return tuple(metric(name, function, float64) for name, function in self.metrics.items())
 
 
 def _checked(metrics: Any) -> dict[str, Callable[..., Any]]:

@@ -19,8 +19,8 @@ from jaxbandit.core.states import cast_like, whole
 class Trajectory(NamedTuple):
     """What `rollout` returns: an entry for each step, and the agent's final `state`.
 
-    `regret` is that of each step alone. `probability` is the pulled arm's chance, or None for an
-    agent without `probabilities`.
+    `regret` is that of each step alone. `probability` is the pulled arm's chance, and `means` are
+    the true ones. These, the `context` and the `feedback` are None where there are none.
     """
 
     arm: Any
@@ -28,6 +28,9 @@ class Trajectory(NamedTuple):
     regret: Array
     probability: Any
     state: Any
+    means: Any
+    context: Any
+    feedback: Any
 
 
 def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajectory:
@@ -51,8 +54,10 @@ def rollout(agent: Agent, env: Environment, key: Array, steps: int) -> Trajector
 
     def advance(states: States, t: Array) -> tuple[States, Any]:
         after, step, pull = interaction.step(key, states, t)
-        return cast_like(states, after), (step.arm, step.reward, step.regret, pull.probability)
+        played = step.arm, step.reward, step.regret, pull.probability
+        seen = Trajectory(*played, None, step.means, step.context, step.feedback)
+        return cast_like(states, after), seen
 
     with jax.numpy_dtype_promotion("standard"), jax.debug_key_reuse(False):
         final, history = lax.scan(advance, interaction.start(key)[0], jnp.arange(1, steps + 1))
-    return Trajectory._make((*history, whole(final.agent)))
+    return history._replace(state=whole(final.agent))

@@ -149,7 +149,7 @@ class RunFunctions:
         finals: Named = {}
         for place, (recorder, record) in enumerate(zip(parts.recorders, recorded, strict=True)):
             found = recorder.final_values(record, state, key, recommend)
-            finals |= checked_finals(recorder, found, finals, parts.env.arms)
+            finals |= checked_finals(recorder, found, finals)
             self.sources |= dict.fromkeys(found, place)
         return finals
 

@@ -10,34 +10,42 @@ from jax import Array
 
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.recorder import Named, Recorder
+from jaxbandit.recording.names import as_array
 
 
 @dataclasses.dataclass(frozen=True)
-class averaged:
-    """Ask for a metric's mean over the steps since the previous recorded one, as for the reward."""
-
+class _Marked:
     function: Callable[[Any, Step], Any]
 
     def __post_init__(self) -> None:
-        if not callable(self.function):
-            raise TypeError(f"averaged takes a function (state, step), got {self.function!r}.")
+        if not callable(self.function) or isinstance(self.function, _Marked):
+            kind = type(self).__name__
+            raise TypeError(f"{kind} takes a function (state, step), got {self.function!r}.")
 
     def __call__(self, state: Any, step: Step) -> Any:
         return self.function(state, step)
 
 
-class _Metric(Recorder):
+class averaged(_Marked):
+    """Ask for a metric's mean over the steps since the previous recorded one, as for the reward."""
+
+
+class cumulative(_Marked):
+    """Ask for a metric's sum over all steps so far, as for the regret."""
+
+
+class Metric(Recorder):
     name: str
     function: Callable[[Any, Step], Any]
     float64: bool  # whether the agent or the environment is, and so the function too
 
     def _call(self, state: Any, step: Step) -> Array:
         with jax.enable_x64(self.float64):
-            return jnp.asarray(self.function(state, step)).astype(float)
+            return as_array(f"The metric {self.name!r}", self.function(state, step)).astype(float)
 
     def value(self, state: Any, step: Step) -> Array:
         try:
-            value = self._call(state, step)
+            return self._call(state, step)
         except (TypeError, ValueError, AttributeError) as error:
             if step.probabilities is not None:
                 raise
@@ -46,19 +54,12 @@ class _Metric(Recorder):
                 f"The metric {self.name!r} reads step.probabilities, and "
                 f"{type(step.agent).__name__} has none. Wrap Thompson sampling in agents.Explicit."
             ) from error
-        if value.shape not in ((), (step.arms,)):
-            raise TypeError(
-                f"The metric {self.name!r} must return one number, or one for each arm, "
-                f"got shape {value.shape}."
-            )
-        return value
 
     def first_record(self, state: Any, step: Step, horizon: int) -> Any:
         return jnp.zeros(jax.eval_shape(lambda: self.value(state, step)).shape)
 
 
-@final
-class Reading(_Metric):
+class Reading(Metric):
     """The value at each recorded step. One number is also kept for each run, at its end."""
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
@@ -72,15 +73,20 @@ class Reading(_Metric):
 
 
 @final
-class Average(_Metric):
+class Total(Reading):
+    """The sum over the steps so far."""
+
+    def update(self, record: Any, state: Any, step: Step) -> Any:
+        return record + self.value(state, step)
+
+
+@final
+class Average(Metric):
     """The mean since the previous recorded step. One number is also averaged over each run."""
 
     def first_record(self, state: Any, step: Step, horizon: int) -> Any:
-        return (
-            ()
-            if super().first_record(state, step, horizon).shape
-            else (jnp.zeros(()), jnp.zeros(()))
-        )
+        is_array = super().first_record(state, step, horizon).shape
+        return () if is_array else (jnp.zeros(()), jnp.zeros(()))
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
         return record and (record[0] + self.value(state, step), record[1] + 1)
@@ -90,3 +96,8 @@ class Average(_Metric):
 
     def final(self, record: Any, state: Any) -> Named:
         return {f"run_{self.name}": record[0] / record[1]} if record else {}
+
+
+def metric(name: str, function: Callable[[Any, Step], Any], float64: bool) -> Metric:
+    kinds: dict[type, type[Metric]] = {averaged: Average, cumulative: Total}
+    return kinds.get(type(function), Reading)(name, function, float64)

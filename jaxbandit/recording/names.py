@@ -4,6 +4,7 @@ from collections.abc import Container, Mapping
 from typing import Any
 
 import jax.numpy as jnp
+from jax import Array
 
 from jaxbandit.core.recorder import Named, Recorder
 
@@ -24,18 +25,19 @@ def require_free(name: Any, what: str) -> None:
         raise ValueError(f"The result uses the name {name!r} itself. Rename {what}.")
 
 
-def checked_finals(recorder: Recorder, found: Any, taken: Container[str], arms: int) -> Named:
+def checked_finals(recorder: Recorder, found: Any, taken: Container[str]) -> Named:
     who = type(recorder).__name__
     if not isinstance(found, Mapping):
         raise TypeError(f"{who}.final must return a dict from name to value, got {found!r}.")
-    for name, value in found.items():
+    for name in found:
         if not type(recorder).__module__.startswith("jaxbandit."):
             require_free(name, f"that value of {who}.final")
         if name in taken or f"run_{name}" in taken or name.removeprefix("run_") in taken:
             raise ValueError(f"{name!r} is recorded twice. Rename that value of {who}.final.")
-        if (shape := jnp.shape(jnp.asarray(value))) not in ((), (arms,)):
-            raise TypeError(
-                f"{who}.final must give one number, or one for each arm, but {name!r} has the "
-                f"shape {shape}."
-            )
-    return {name: jnp.asarray(value) for name, value in found.items()}
+    return {name: as_array(f"{name!r} of {who}.final", value) for name, value in found.items()}
+
+
+def as_array(what: str, value: Any) -> Array:
+    if value is None or isinstance(value, Mapping | str):
+        raise TypeError(f"{what} must be a number or an array, got {type(value).__name__}.")
+    return jnp.asarray(value)

@@ -13,11 +13,21 @@ from jaxbandit.execution.machine import require_memory
 from jaxbandit.results import likeness
 from jaxbandit.results.collect import INTERVAL_MEANS
 from jaxbandit.results.labels import FROM_ENV, MADE_BY, as_column, is_missing, narrowest
-from jaxbandit.results.reading import Reader, by_horizon
+from jaxbandit.results.reading import Reader, by_horizon, is_one_number
 
 _CELL = ("agent", "env", "horizon")
-_JOINED = ("step", "quantile", "trace_run", "trace_step")
-_REBUILT = {*_CELL, *_JOINED, "run", "run_in_job", "arm", "arm_name", "line_style"}
+_REBUILT = {
+    *_CELL,
+    "step",
+    "quantile",
+    "trace_run",
+    "trace_step",
+    "run",
+    "run_in_job",
+    "arm",
+    "arm_name",
+    "line_style",
+}
 _REBUILT |= {"steps", "runs", "seed", "span", *likeness.TEXTS}
 
 
@@ -34,7 +44,7 @@ def final_values(result: xr.Dataset) -> xr.Dataset:
         last = last.drop_vars("reward_quantile", errors="ignore")
     for name in map(str, result.data_vars):
         if name in INTERVAL_MEANS or reader.is_mean_over_steps(name):
-            if "arm" not in result[name].dims:
+            if is_one_number(result[name]):
                 mean, error = reader.final(name)
             elif reader.steps.size > 1:
                 mean = result[name].weighted(result.span.fillna(0)).mean("step").values
@@ -72,9 +82,9 @@ class _Combination:
         self.shape = tuple(map(len, self.labels.values()))
         self.parts = [part for reader in readers for part in self._split(reader)]
         self.indices: dict[str, Any] = {
-            dim: np.unique(np.concatenate(found))
-            for dim in _JOINED
-            if (found := [r[dim].values for r in results if dim in r.dims])
+            dim: np.unique(np.concatenate([r[dim].values for r in results if dim in r.dims]))
+            for dim in _union(r.dims for r in results)
+            if dim not in (*_CELL, "run", "arm")
         }
         if arms := [r.arm.values for r in results if "arm" in r.dims]:
             same = all(np.array_equal(own, arms[0]) for own in arms)
@@ -201,7 +211,9 @@ class _Combination:
     def coordinates(self) -> dict[str, Any]:
         results = [part.reader.result for part in self.parts]
         names = [
-            name for name in map(str, _union(r.coords for r in results)) if name not in _REBUILT
+            name
+            for name in map(str, _union(r.coords for r in results))
+            if name not in _REBUILT | self.indices.keys()
         ]
         found: dict[str, Any] = {
             dim: np.array(self.labels[dim], object) for dim in ("agent", "env")
@@ -296,6 +308,7 @@ class _Combination:
                 continue
             result = having[0][1].reader.result
             like, dims = result[name].copy(deep=False), tuple(map(str, result[name].dims[2:]))
+            likeness.require_same_axes(name, [part.reader.result for _, part in having])
             like.attrs = {
                 k: x for _, part in having for k, x in part.reader.result[name].attrs.items()
             }

@@ -75,3 +75,12 @@ def require_same_selections(results: Sequence[xr.Dataset]) -> None:
                 f"The results hold different parts of {dim}: {' and '.join(sorted(found))}. "
                 "Combine them first, and select after."
             )
+
+
+def require_same_axes(name: str, results: Sequence[xr.Dataset]) -> None:
+    if len(found := {frozenset(result[name].dims) for result in results}) > 1:
+        differing = sorted(map(str, frozenset.union(*found) - frozenset.intersection(*found)))
+        raise ValueError(
+            f"{name} has the dimension {differing[0]!r} in only some results. Combine before you "
+            "select, or give its axes one name with result.rename."
+        )

@@ -13,9 +13,9 @@ import pandas as pd
 import xarray as xr
 
 from jaxbandit.core.suggestions import suggestion
+from jaxbandit.recording.policy_values import Z95 as Z95
 from jaxbandit.results.collect import AVERAGED, BEST_ARM, INTERVAL_MEANS
 
-Z95 = 1.959964
 _FEW_RUNS = 10  # a curve ends once fewer are still going
 _AT_STOP = ("stopped_at", "error", "simple_regret")  # known only for a run that has ended
 _JOIN = "Join results along agent or env, or pool them with jb.combine."
@@ -52,10 +52,15 @@ def by_horizon(result: xr.Dataset) -> list[xr.Dataset]:
     return [result.isel(horizon=i) for i in range(result.sizes["horizon"])]
 
 
+def is_one_number(variable: xr.DataArray) -> bool:
+    """Say whether it has one number for each run or step, and no axes of its own."""
+    return set(variable.dims) <= {"agent", "env", "horizon", "run", "step"}
+
+
 def position(result: xr.Dataset, dim: str, wanted: Any) -> int:
     """Find an agent or environment, given its label or the object itself."""
     labels = [str(label) for label in result[dim].values]
-    text = wanted if isinstance(wanted, str) else repr(wanted)
+    text = str(wanted) if isinstance(wanted, str | np.integer) else repr(wanted)
     if text not in labels:
         raise ValueError(f"The result has no {dim} {text!r}. {suggestion(text, labels)}")
     if labels.count(text) > 1:
@@ -126,10 +131,11 @@ class Reader:
         array, wanted = result.variables[name], ("agent", "env", *dims)
         selected = {dim for dim in dims if dim in result.coords and dim not in result.dims}
         if set(array.dims) | selected != set(wanted):
-            joined = set(array.dims) - {*wanted, "arm", "quantile"}
+            extra = next((dim for dim in array.dims if dim not in wanted), None)
+            advice = _JOIN if extra in ("run", "step") else f"Choose with result.sel({extra}=...)."
             raise ValueError(
                 f"{name!r} has the dimensions {array.dims}, but this needs {wanted}."
-                + f" {_JOIN}" * bool(joined)
+                + f" {advice}" * bool(extra)
             )
         return array.set_dims(wanted).values.astype(float, copy=False)
 

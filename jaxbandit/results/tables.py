@@ -6,25 +6,35 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxbandit.results.reading import Reader, by_horizon, mean_and_error, position
+from jaxbandit.results.reading import Reader, by_horizon, is_one_number, mean_and_error, position
 
 
-def _table(result: xr.Dataset, columns: dict[str, Any], rows: np.ndarray) -> pd.DataFrame:
+def pair_table(result: xr.Dataset, columns: dict[str, Any], rows: np.ndarray) -> pd.DataFrame:
     index = pd.MultiIndex.from_product(
         [result.agent.values, result.env.values], names=["agent", "env"]
     )
     return pd.DataFrame({k: np.ravel(v) for k, v in columns.items()}, index)[rows.ravel()]
 
 
+def _is_bound(result: xr.Dataset, name: str) -> bool:
+    """Say whether it is an end of each run's own interval, whose mean would say nothing."""
+    stem, _, end = name.rpartition("_")
+    return end in ("low", "high") and f"{stem}_se" in result and "run" in result[stem].dims
+
+
 def _figures(result: xr.Dataset) -> list[str]:
     """Return the variables that have one number for each run, or a curve of one number."""
     curves, of_runs = [], []
     for name in map(str, result.data_vars):
-        if "arm" in result[name].dims or name.startswith("trace_") or name.endswith("_quantile"):
+        if (
+            not is_one_number(result[name])
+            or name.startswith("trace_")
+            or name.endswith("_quantile")
+        ):
             continue
         if f"{name}_se" in result:
             curves.append(name)
-        elif not name.endswith("_se") and name != "recommended":
+        elif not name.endswith("_se") and name != "recommended" and not _is_bound(result, name):
             of_runs.append(name.removeprefix("run_") if name != "last_optimal" else "optimal")
     names = list(dict.fromkeys(curves + of_runs))
     return sorted(
@@ -46,7 +56,7 @@ def _require_agreement(reader: Reader, regret: np.ndarray) -> None:
             )
 
 
-def _stacked(result: xr.Dataset, tables: list[pd.DataFrame]) -> pd.DataFrame:
+def stacked(result: xr.Dataset, tables: list[pd.DataFrame]) -> pd.DataFrame:
     """Return one table from each horizon's, with the horizon as the last level of the rows."""
     if "horizon" not in result.dims:
         return tables[0]
@@ -67,7 +77,7 @@ def summary(result: xr.Dataset) -> pd.DataFrame:
     `stopped_at`, `error` and `simple_regret` leave out the `unstopped` runs. A study that aims to
     name the best arm has `error` in place of `optimal`.
     """
-    return _stacked(result, [_summary(Reader(part)) for part in by_horizon(result)])
+    return stacked(result, [_summary(Reader(part)) for part in by_horizon(result)])
 
 
 def _summary(reader: Reader) -> pd.DataFrame:
@@ -85,7 +95,7 @@ def _summary(reader: Reader) -> pd.DataFrame:
     if "stopped" in reader.result:
         columns["unstopped"] = reader.unstopped.sum(-1)
     columns |= {"runs": reader.runs, "steps": reader.last_step}
-    return _table(reader.result, columns, reader.exists)
+    return pair_table(reader.result, columns, reader.exists)
 
 
 def _require_same_problems(reader: Reader) -> None:
@@ -186,5 +196,5 @@ def compare(
             "runs": part.runs,
             "steps": reader.horizon,
         }
-        tables.append(_table(reader.result, columns, part.defined))
-    return _stacked(result, tables)
+        tables.append(pair_table(reader.result, columns, part.defined))
+    return stacked(result, tables)
