@@ -12,6 +12,7 @@ from jax import Array
 from jaxbandit.core.checks import Range
 from jaxbandit.core.interaction import Step
 from jaxbandit.core.recorder import Named, Recorder
+from jaxbandit.recording.opening import Opening, restarted
 
 
 def _pulled(step: Step) -> Array:
@@ -52,20 +53,22 @@ class SampleMean(Recorder):
 
 @final
 class InversePropensity(Recorder):
-    """The mean over steps of 1{pulled} r / p; undefined if p was ever 0."""
+    """The mean of 1{pulled} r / p over the steps after any forced opening; NaN if p was then 0."""
 
     control: int | None = None
 
     def init(self, arms: int, horizon: int) -> Any:
-        return jnp.zeros(()), jnp.zeros(arms), jnp.zeros(arms)
+        return Opening.start(arms), (jnp.zeros(()), jnp.zeros(arms), jnp.zeros(arms))
 
     def update(self, record: Any, state: Any, step: Step) -> Any:
-        p = _chances(step)
+        p, (opening, sums) = _chances(step), record
         term = jnp.where(_pulled(step), step.reward / p[step.arm], jnp.where(p > 0, 0, jnp.nan))
-        return record[0] + 1, record[1] + term, record[2] + term**2
+        opening, forced = opening.after(p, step.arm)
+        return opening, restarted((sums[0] + 1, sums[1] + term, sums[2] + term**2), forced)
 
     def final(self, record: Any, state: Any) -> Named:
-        steps, mean, square = record[0], record[1] / record[0], record[2] / record[0]
+        steps, total, squares = record[1]
+        mean, square = total / steps, squares / steps
         error = jnp.sqrt(jnp.maximum(square - mean**2, 0) / (steps - 1))
         found = {"ipw_mean": mean, "ipw_mean_se": error}
         if self.control is not None:  # two arms' terms are never both other than 0
