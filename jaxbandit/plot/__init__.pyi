@@ -2,6 +2,7 @@ from .figures import panels as panels
 from .identification import error_rate as error_rate
 from .identification import stopping_times as stopping_times
 from .over_runs import distribution as distribution
+from .over_runs import histogram as histogram
 from .over_runs import pulls as pulls
 from .over_runs import rewards as rewards
 from .over_steps import curves as curves

@@ -14,6 +14,7 @@ from jaxbandit.core.checks import Range, require
 from jaxbandit.plot import style
 from jaxbandit.plot.over_steps import curves
 from jaxbandit.results.reading import position
+from jaxbandit.results.short_names import short_env_names
 
 _INCHES = {1: 3.3, 2: 6.9}  # one and two columns of a paper
 _POINTS = 8
@@ -44,8 +45,9 @@ def panels(
     if not isinstance(result, xr.Dataset) or "env" not in result.coords:
         raise TypeError(f"Expected a Dataset from jb.simulate, got {type(result).__name__}.")
     names = list(map(str, np.ravel(result.env)))
+    whole = result if "env" in result.dims else result.expand_dims("env")
+    titles = dict(zip(names, short_env_names(whole), strict=True))
     if env is not None:
-        whole = result if "env" in result.dims else result.expand_dims("env")
         names = [
             names[position(whole, "env", x)]
             for x in (env if isinstance(env, list | tuple) else [env])
@@ -76,7 +78,9 @@ def panels(
             entries |= dict(zip(labels, own.legend_handles, strict=True))
             own.remove()
         ax.set_title(
-            style.wrapped(name, int(15 * width / across)), fontsize=_POINTS + 1, **style.plain()
+            style.wrapped(titles[name], int(15 * width / across)),
+            fontsize=_POINTS + 1,
+            **style.plain(),
         )
         ax.tick_params(which="both", labelsize=_POINTS - 1)
         ax.set_ylabel("" if i % across else ax.get_ylabel(), fontsize=_POINTS)

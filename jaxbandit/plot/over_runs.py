@@ -1,9 +1,11 @@
 """Plots of what happened in single runs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -28,6 +30,62 @@ def _arm_names(result: xr.Dataset) -> list[str]:
     return list(map(str, names))
 
 
+def _final_values(reader: reading.Reader, variable: str) -> tuple[list[np.ndarray], str]:
+    """Return the values of each pair's runs that have one, and the title of their axis."""
+    horizon, finals = reader.common(reader.horizon, "horizons"), reader.whole_runs(variable)
+    counted = reader.has_run & ~reader.left_out(variable) & ~np.isnan(finals)
+    values = [finals[tuple(pair)][counted[tuple(pair)]] for pair in np.argwhere(reader.exists)]
+    when = f", after {horizon:,} steps" * ("stopped" not in reader.result)
+    return values, f"{style.title_of(variable)} of a run{when}"
+
+
+def _edges(values: np.ndarray, bins: int, logx: bool) -> np.ndarray:
+    """Return even bins. Where the values lie on a grid, each bin holds as many of its points."""
+    if logx:
+        return np.exp(np.histogram_bin_edges(np.log(values), bins))
+    points = np.unique(values.astype(np.float32))
+    gaps = np.diff(points)
+    gaps = gaps[gaps > 1e-4 * np.ptp(points)]  # the rest are rounding
+    if not len(gaps) or np.abs(gaps / gaps.min() - np.round(gaps / gaps.min())).max() > 0.05:
+        return np.histogram_bin_edges(values, bins)
+    unit = np.ptp(points) / np.round(gaps / gaps.min()).sum()
+    width = unit * np.ceil(np.ptp(points) / unit / bins)
+    return np.arange(points[0] - unit / 2, points[-1] + width, width, dtype=float)
+
+
+def histogram(
+    result: xr.Dataset,
+    variable: str = "regret",
+    *,
+    ax: Axes | None = None,
+    env: Any = None,
+    bins: int | Sequence[float] = 40,
+    logx: bool = False,
+    logy: bool = False,
+    math: bool = False,
+) -> style.Drawn:
+    """Draw the share of runs whose final value falls in each bin. All agents share the bins."""
+    reader = reading.Reader(style.chosen(result, env))
+    labels, (values, title) = _few(style.pair_labels(reader)), _final_values(reader, variable)
+    every = np.concatenate(values)
+    if not (every.size and np.isfinite(every).all() and (every.min() > 0 or not logx)):
+        raise ValueError(f"A histogram needs finite values of {variable}, and for logx above 0.")
+    edges = _edges(every, bins, logx) if isinstance(bins, int) else np.asarray(bins)
+    ax, lines = style.axes(ax), []
+    for row, label, look in zip(values, labels, style.looks_of(reader), strict=True):
+        shares = np.histogram(row, edges)[0] / max(len(row), 1)
+        ax.stairs(shares, edges, fill=True, color=look["color"], alpha=0.12)
+        ax.stairs(shares, edges, **look)
+        lines.append(Line2D([], [], label=label, **look))
+    style.label_axes(ax, title + style.omission([reader], variable), "Share of runs", logx)
+    if logy:
+        ax.set_yscale("log", nonpositive="clip")  # so that an empty bin reaches the axis
+    else:
+        ax.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    style.legend(ax, lines)
+    return style.lettered(ax, math)
+
+
 def distribution(
     result: xr.Dataset,
     variable: str = "regret",
@@ -39,11 +97,8 @@ def distribution(
 ) -> style.Drawn:
     """Draw box plots of the runs' final values, with every run beyond the whiskers."""
     reader = reading.Reader(style.chosen(result, env))
-    labels, horizon = _few(style.pair_labels(reader)), reader.common(reader.horizon, "horizons")
-    finals, present = reader.whole_runs(variable)[reader.exists], reader.has_run[reader.exists]
-    left_out = reader.left_out(variable)[reader.exists]
-    counted = present & ~left_out & ~(np.isnan(finals) & (variable == "stopped_at"))
-    values = [row[own] for row, own in zip(finals, counted, strict=True)]
+    labels, left_out = _few(style.pair_labels(reader)), reader.left_out(variable)[reader.exists]
+    values, title = _final_values(reader, variable)
     ax = style.axes(ax, 1.8 + 0.35 * len(labels))
     for i, (row, look) in enumerate(zip(values, style.looks_of(reader), strict=True)):
         if not row.size:
@@ -71,13 +126,7 @@ def distribution(
         **style.plain(),
     )
     ax.set_ylim(len(labels) - 0.5, -0.5)
-    style.label_axes(
-        ax,
-        f"{style.title_of(variable)} of a run"
-        + f", after {horizon:,} steps" * ("stopped" not in result),
-        "",
-        logx,
-    )
+    style.label_axes(ax, title, "", logx)
     mean = Line2D(
         [], [], marker="D", color="white", markeredgecolor="black", markersize=4, label="mean"
     )

@@ -1,6 +1,9 @@
 """Plots against the step."""
 
 import copy
+import json
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,9 @@ from matplotlib.lines import Line2D
 from jaxbandit.plot import style
 from jaxbandit.results import reading
 
+_MARKS = 6  # markers or bars on a line
+_MOST_BANDS = 2
+
 
 def curves(
     result: xr.Dataset,
@@ -22,6 +28,8 @@ def curves(
     bands: bool = True,
     quantiles: bool = False,
     lower_bound: bool = False,
+    markers: bool = False,
+    changes: bool | Sequence[float] = False,
     logx: bool = False,
     logy: bool = False,
     math: bool = False,
@@ -30,7 +38,8 @@ def curves(
 
     A result with several horizons is drawn against them, by each one's final value.
     `quantiles` adds the spread between the outermost quantiles that `simulate` recorded.
-    `lower_bound` adds Lai and Robbins's asymptotic bound on the regret.
+    `lower_bound` adds Lai and Robbins's asymptotic bound on the regret. `markers` puts a
+    few on each line. `changes` marks steps: those listed, or if true those of `Piecewise` means.
     """
     readers = [reading.Reader(style.chosen(part, env)) for part in reading.by_horizon(result)]
     reader, by_horizon = readers[-1], "horizon" in result.dims
@@ -50,9 +59,14 @@ def curves(
             f"No quantiles of {variable!r} were recorded. Pass quantiles=[0.1, 0.9] to simulate."
         )
     bounds = _lai_robbins(result, variable) if lower_bound else []
+    marked = _change_points(result) if changes is True else changes or []
     ax = style.axes(ax)
     keys: list[Any] = []
-    looks = style.looks_of(reader, markers=by_horizon or recorded.sum(-1).min() <= 1)
+    has_few_points = by_horizon or recorded.sum(-1).min() <= 1
+    looks = style.looks_of(reader, markers=markers or has_few_points)
+    if markers and not has_few_points:
+        for i, (look, own) in enumerate(zip(looks, recorded, strict=True)):
+            look |= {"markevery": _staggered(steps[own], i, len(looks), logx), "markersize": 5}
 
     if len(labels) > style.MOST_LINES:  # too many to tell apart, so one collection and no bands
         points = [np.c_[steps[own], y[own]] for y, own in zip(means, recorded, strict=True)]
@@ -72,12 +86,16 @@ def curves(
                 style.band(ax, steps[own], mean[own], error[own], look["color"], logy)
             keys += [style.band_key()] if np.isfinite(errors).any() else []
         if quantiles:
-            keys.append(_quantile_bands(ax, readers, reader.exists, variable, looks, recorded))
+            keys.append(
+                _quantile_bands(ax, readers, reader.exists, variable, looks, recorded, logx)
+            )
     for constant in bounds:
         shown = steps[recorded.any(0)]
         bound = ax.plot(shown, constant * np.log(shown), "-.", color="0.35", linewidth=1)[0]
         bound.set_label(f"Lai–Robbins bound, {constant:.3g} ln t")
         keys.append(bound)
+    faint: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": ":", "zorder": 0}
+    keys += [ax.axvline(step, label="change of the means", **faint) for step in marked][:1]
     title = style.title_of(variable) + style.omission(readers, variable)
     if (
         "stopped" in result
@@ -88,6 +106,24 @@ def curves(
     style.label_axes(ax, "Horizon" if by_horizon else "Step", title, logx, logy)
     style.legend(ax, lines, keys)
     return style.lettered(ax, math)
+
+
+def _staggered(steps: np.ndarray, line: int, lines: int, logx: bool) -> list[int]:
+    """Choose a few evenly spaced records for one line, between those of the other lines."""
+    x = np.log(steps) if logx else steps
+    shares = (np.arange(_MARKS) + 0.3 + 0.6 * (line + 1) / lines) / _MARKS
+    return np.unique(np.searchsorted(x, x[0] + shares * (x[-1] - x[0]))).tolist()
+
+
+def _change_points(result: xr.Dataset) -> list[float]:
+    names = (name for name in map(str, result.coords) if re.fullmatch("env_.*changes", name))
+    listed = {text for name in names for text in result[name].values.ravel() if text}
+    if len(listed) != 1 or not (text := listed.pop()).startswith("["):
+        raise ValueError(
+            "changes=True needs Piecewise means with one list of at most 32 changes. Choose an "
+            "environment with env=, or list the steps, as in changes=[500]."
+        )
+    return json.loads(text)
 
 
 def _lai_robbins(result: xr.Dataset, variable: str) -> Any:
@@ -110,17 +146,27 @@ def _quantile_bands(
     variable: str,
     looks: list[dict[str, Any]],
     recorded: np.ndarray,
+    logx: bool,
 ) -> Any:
+    """Draw the spread of runs as bands or, where several would merge, as bars at a few steps."""
     reader, every_step = readers[-1], np.concatenate([part.steps for part in readers])
     spread = np.concatenate(
         [part.curve(f"{variable}_quantile", "quantile") for part in readers], -1
     )
-    for every, look, shown in zip(spread[drawn], looks, recorded, strict=True):
+    low, high = 100 * reader.result["quantile"].values[[0, -1]]
+    label = f"{low:g}% to {high:g}% quantiles of single runs"
+    for i, (every, look, shown) in enumerate(zip(spread[drawn], looks, recorded, strict=True)):
         steps, rows = every_step[own := shown & ~np.isnan(every[0])], every[:, own]
+        if len(looks) > _MOST_BANDS:
+            at = _staggered(steps, i, len(looks), logx) if len(steps) else []
+            ends = np.array([steps[at]] * 2), rows[[0, -1]][:, at]
+            ax.plot(*ends, color=look["color"], linewidth=0.8, marker="_", markersize=5, alpha=0.8)
+            continue
         ax.fill_between(steps, rows[0], rows[-1], color=look["color"], alpha=0.07, linewidth=0)
         ax.plot(steps, rows[[0, -1]].T, color=look["color"], linewidth=0.7, linestyle=(0, (1, 2)))
-    low, high = 100 * reader.result["quantile"].values[[0, -1]]
-    key = style.band_key(f"{low:g}% to {high:g}% quantiles of single runs")
+    if len(looks) > _MOST_BANDS:
+        return Line2D([], [], color="0.3", linestyle="", marker="|", markersize=11, label=label)
+    key = style.band_key(label)
     key.set(alpha=None, facecolor="0.94", edgecolor="0.3", linewidth=0.7, linestyle=(0, (1, 2)))
     return key
 

@@ -20,8 +20,9 @@ from matplotlib.transforms import ScaledTranslation
 
 from jaxbandit.results import reading
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart, and dashes for grey print.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+# After Okabe and Ito, for colour-blind readers, with no two of a hue among the first six. The
+# dashes are for grey print.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E0C000", "#56B4E9")
 _DASHES = ("-", (0, (5, 1.2)), (0, (5, 1, 1, 1)), (0, (1.2, 0.9)), (0, (2.5, 1)))
 _MARKERS = "osD^vPX"
 COLOURS = len(_COLOURS)
@@ -42,6 +43,11 @@ _TITLES = {
     "error": "Probability of recommending a worse arm",
     "simple_regret": "Simple regret",
     "stopped_at": "Stopping time",
+    "run_reward": "Total reward",
+    "run_regret": "Cumulative regret",
+    "ips": "IPS estimate",
+    "snips": "SNIPS estimate",
+    "dr": "DR estimate",
 }
 Shown = TypeVar("Shown", bound=Artist)
 INTERVAL = "95% interval of the mean"
@@ -107,7 +113,8 @@ def wrapped(label: Any, width: int = 48) -> str:
 
 
 def title_of(variable: str) -> str:
-    return _TITLES.get(variable, variable)
+    words = variable.replace("_", " ")
+    return _TITLES.get(variable, words[:1].upper() + words[1:])
 
 
 def omission(readers: Sequence[reading.Reader], variable: str) -> str:

@@ -115,12 +115,15 @@ def to_csv(table: pd.DataFrame, math: bool = False) -> str:
         return f"'{cell}" if isinstance(cell, str) and re.match(r"\s*[=+\-@]", cell) else cell
 
     if entries := _entries(table):
-        parts = {"": "mean", "_se": "se", "_least" if table.columns.name else "_best": "best"}
         table = pd.DataFrame(
             {
                 name + suffix: column.map(operator.attrgetter(part))
                 for name, column in entries.items()
-                for suffix, part in parts.items()
+                for suffix, part in (
+                    ("", "mean"),
+                    ("_se", "se"),
+                    (f"_{column.iloc[0].mark}", "best"),
+                )
             }
         )
     # The byte order mark tells Excel that this is UTF-8.

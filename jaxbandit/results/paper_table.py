@@ -1,7 +1,9 @@
 """`table`: the table of a paper."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ import xarray as xr
 
 from jaxbandit.results.directions import more_is_better
 from jaxbandit.results.reading import Reader, by_horizon
+from jaxbandit.results.short_names import short_env_names
 from jaxbandit.results.tables import differences, require_level
 
 
@@ -29,6 +32,7 @@ class Entry:
     mean: float
     se: float
     best: bool
+    mark: str = "best"  # or "least", where it is not known which way is better
 
     @property
     def text(self) -> str:
@@ -38,35 +42,56 @@ class Entry:
         return self.text + " *" * self.best
 
 
+def _entries(reader: Reader, variable: str, more: bool | None, level: float) -> list[list[Entry]]:
+    """Return each environment's column."""
+    reader.require_rankable(variable)
+    (mean, error), sign = reader.known_final(variable), -1 if more else 1
+    best = np.argmin(np.where(np.isnan(mean), np.inf, sign * mean), 0)
+    found = differences(reader, variable, best)
+    worse = found.defined & (found.p_values() * found.defined.sum(0) < 1 - level)
+    marked = reader.exists & ~(worse & (sign * found.difference > 0))
+    entry = functools.partial(Entry, mark="least" if more is None else "best")
+    return [
+        list(map(entry, *own))
+        for own in zip(*(x.T.tolist() for x in (mean, error, marked)), strict=True)
+    ]
+
+
 def table(
     result: xr.Dataset,
-    variable: str = "regret",
+    variable: str | Sequence[str] = "regret",
     *,
-    maximise: bool | None = None,
+    maximise: bool | Mapping[str, bool] | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
     """Return agents × environments, as mean ± standard error, for `jb.export`.
 
-    In each column the best is marked, and so is each agent that the test of `compare` does not
-    find worse at this `level`. `maximise` says which way is better. For a variable of your own it
-    is otherwise less, and the table's heading says so.
+    A list of variables puts them side by side. In each column the best is marked, and so is each
+    agent that the test of `compare` does not find worse at this `level`. `maximise` says which way
+    is better, for several variables as a dict. For a variable of your own it is otherwise less,
+    and the table's heading says so.
     """
     require_level(level)
-    more = more_is_better(variable, maximise)
-    sign = -1 if more else 1
+    names = [variable] if isinstance(variable, str) else list(dict.fromkeys(variable))
+    ways = maximise if isinstance(maximise, Mapping) else dict.fromkeys(names, maximise)
+    if not names or ways.keys() - names or (len(names) > 1 and isinstance(maximise, bool)):
+        raise ValueError(
+            f"table needs at least one variable. For several, maximise is a dict from their names "
+            f"to True or False; got {names} and {maximise}."
+        )
+    more = {name: more_is_better(name, ways.get(name)) for name in names}
     columns: dict[tuple[int, int], pd.Series] = {}
-    for part in by_horizon(result):
-        reader = Reader(part)
-        reader.require_rankable(variable)
-        mean, error = reader.known_final(variable)
-        best = np.argmin(np.where(np.isnan(mean), np.inf, sign * mean), 0)
-        found = differences(reader, variable, best)
-        worse = found.defined & (found.p_values() * found.defined.sum(0) < 1 - level)
-        marked = reader.exists & ~(worse & (sign * found.difference > 0))
-        for j, env in enumerate(reader.result.env.values):
-            name = f"{env}, {int(part.horizon):,} steps" if "horizon" in result.dims else env
-            entries = map(Entry, mean[:, j].tolist(), error[:, j].tolist(), marked[:, j].tolist())
-            columns[j, len(columns)] = pd.Series(list(entries), name=name)
+    for reader in map(Reader, by_horizon(result)):
+        envs = short_env_names(reader.result)
+        for name in names:
+            for j, entries in enumerate(_entries(reader, name, more[name], level)):
+                parts = [envs[j]] * (len(envs) > 1 or len(names) == 1)
+                parts += (
+                    [f"{int(reader.result.horizon):,} steps"] if "horizon" in result.dims else []
+                )
+                parts += [name.replace("_", " ")] * (len(names) > 1)
+                columns[j, len(columns)] = pd.Series(entries, name=", ".join(parts))
     made = pd.concat([columns[place] for place in sorted(columns)], axis=1)
-    made.columns.name = f"{variable}, least marked" if more is None else None
+    unknown = ", ".join(name for name in names if more[name] is None)
+    made.columns.name = f"{unknown}, least marked" if unknown else None
     return made.set_axis(pd.Index(reader.result.agent.values, name="agent"))

@@ -163,3 +163,43 @@ def test_a_parameter_studys_legend_follows_the_labels(one):
         agent=[f"ε-greedy, ε = {x}" for x in (0.4, 0.1, 0.2)]
     )
     assert legend_texts(plot.parameter_study(some))[0] == "ε-greedy, ε"
+
+
+@pytest.fixture(scope="module")
+def five():
+    problems = [
+        envs.Bernoulli(envs.Piecewise([[0.3, 0.9], [0.6, 0.1]], [40])),
+        *(envs.Bernoulli([0.125, 0.25, best]) for best in (0.5, 0.75)),
+    ]
+    contenders = jb.grid(agents.UCB, c=[0.25, 0.5, 1, 2, 4])
+    return jb.simulate(contenders, problems, runs=200, steps=100, quantiles=[0.1, 0.9])
+
+
+def test_a_histogram_gives_each_whole_number_the_same_room(five):
+    ax = jb.plot.histogram(five.isel(agent=[0], env=[1]), "run_reward", bins=12)
+    shares, edges, _ = ax.patches[-1].get_data()
+    assert np.all(edges % 1 == 0.5) and len(set(np.diff(edges))) == 1
+    assert shares[0] == (five.run_reward[0, 1] < edges[1]).mean() and np.isclose(shares.sum(), 1)
+
+
+def test_markers_changes_and_the_spread_of_five_agents(five):
+    own = five.isel(env=0)
+    ax = jb.plot.curves(own, "regret", markers=True, changes=True, quantiles=True, bands=False)
+    marked = [step for line in ax.lines[:5] for step in line.get_markevery()]
+    assert len(set(marked)) == 30 and not ax.collections
+    steps, ends = ax.lines[5].get_data()
+    np.testing.assert_array_equal(ends, own.regret_quantile[0].sel(step=steps[0]))
+    assert list(ax.lines[-1].get_xdata()) == [40, 40]
+    with pytest.raises(ValueError, match="list the steps"):
+        jb.plot.curves(five.isel(env=1), changes=True)
+
+
+def test_a_table_sets_measures_side_by_side_under_short_names(five, tmp_path):
+    table = jb.table(five.isel(env=[0, 1]), ["regret", "reward"])
+    names = ["Bernoulli, Piecewise", "Bernoulli"]
+    assert list(table) == [f"{env}, {x}" for env in names for x in ("regret", "reward")]
+    assert table.iloc[:, 3].tolist() == jb.table(five, "reward").iloc[:, 1].tolist()
+    assert list(jb.table(five.isel(env=2), ["regret", "optimal"])) == ["regret", "optimal"]
+    assert list(jb.table(five.isel(env=[1, 2])))[1] == "Bernoulli, means=[0.125, 0.25, 0.75]"
+    with pytest.raises(ValueError, match="a dict"):
+        jb.table(five, ["regret", "reward"], maximise=True)
