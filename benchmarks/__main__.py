@@ -51,6 +51,7 @@ SECTIONS = {
         features.every_agent,
         features.every_environment,
         features.overheads,
+        features.measuring,
         features.windows,
         features.slow_agents,
         scaling.by_arms,

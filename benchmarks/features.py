@@ -5,7 +5,7 @@ import pandas as pd
 
 import jaxbandit as jb
 from benchmarks.catalogue import AGENTS, ENVIRONMENTS
-from benchmarks.measuring import RUNS, SIX, once, problem, rate
+from benchmarks.measuring import RUNS, SIX, once, problem, rate, warm
 from jaxbandit import agents, envs
 
 
@@ -78,3 +78,19 @@ def slow_agents():
         for agent in slow
     }
     return pd.DataFrame({"seconds": seconds})
+
+
+def measuring():
+    """Time with a trace of 20,000 runs of 100 steps, or with OffPolicy, over the bare study's"""
+    asked = {
+        'trace="all"': ({"runs": 20_000, "steps": 100}, {"trace": "all"}),
+        "OffPolicy": ({"runs": 5000, "steps": 1000}, {"keep": jb.OffPolicy([0.1] * 10)}),
+    }
+    table = {
+        (label, name): warm(jb.simulate, agent, problem(False), **size, **options)
+        / warm(jb.simulate, agent, problem(False), **size)
+        for label, (size, options) in asked.items()
+        for name, (agent, _, bernoulli) in SIX.items()
+        if not bernoulli and (label != "OffPolicy" or agent.offers("probabilities"))
+    }
+    return pd.Series(table).unstack(0)

@@ -23,9 +23,14 @@ from .core.recorder import Recorder as Recorder
 from .core.rollout import rollout as rollout
 from .core.schedule import Schedule as Schedule
 from .core.stop_rule import StopRule as StopRule
+from .logs.evaluating import evaluate as evaluate
+from .logs.log import Log as Log
 from .loop.faults import SimulationError as SimulationError
 from .recording.estimates import AdaptivelyWeighted as AdaptivelyWeighted
 from .recording.metrics import averaged as averaged
+from .recording.metrics import cumulative as cumulative
+from .recording.off_policy import OffPolicy as OffPolicy
+from .results.accuracy import accuracy as accuracy
 from .results.combining import combine as combine
 from .results.export import export as export
 from .results.netcdf import load as load

@@ -10,8 +10,8 @@ from jax import Array
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.frozen import frozen
 from jaxbandit.envs.examples import FromRows, Position
-from jaxbandit.envs.features import as_categories, as_features, require_columns
-from jaxbandit.envs.frames import aligned, as_frame, as_names
+from jaxbandit.envs.features import as_categories, as_features
+from jaxbandit.envs.frames import aligned, as_frame, as_names, require_columns
 from jaxbandit.support import BINARY
 
 _FEW_CLASSES = 20

@@ -14,13 +14,12 @@ from jaxbandit import sampling
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.describe import digest
 from jaxbandit.core.environment import Environment
-from jaxbandit.envs.features import require_columns
-from jaxbandit.envs.frames import aligned, as_frame, as_names, as_numbers
+from jaxbandit.envs.frames import as_frame, as_names, as_numbers, logged_columns
 from jaxbandit.sampling.choice import position
 from jaxbandit.support import Support
 
 
-def _support_of(values: np.ndarray) -> Support:
+def support_of(values: np.ndarray) -> Support:
     return Support(float(values.min()), float(values.max()), bool(np.all(values % 1 == 0)))
 
 
@@ -40,7 +39,7 @@ class Table(Environment):
         frame = as_frame("Table.rewards", rewards)
         self.rewards = as_numbers("Table.rewards", frame)
         self.arm_names = as_names("Table", frame.columns, arm_names)
-        self.support = _support_of(self.rewards)
+        self.support = support_of(self.rewards)
 
     @property
     def arms(self) -> int:
@@ -91,20 +90,8 @@ class Empirical(Environment):
         self, arm: Any, reward: Any, data: pd.DataFrame | None = None, weight: Any = None
     ) -> None:
         given = {"arm": arm, "reward": reward} | ({} if weight is None else {"weight": weight})
-        columns = {role: _column(role, value, data) for role, value in given.items()}
-        if len(set(lengths := [len(column) for column in columns.values()])) > 1 or not lengths[0]:
-            raise ValueError(
-                f"Empirical needs {' and '.join(columns)} of one length above 0, got {lengths}."
-            )
-        series = [role for role, value in given.items() if isinstance(value, pd.Series)]
-        for role in series[1:]:
-            what = f"Empirical's {series[0]} and {role}"
-            columns[role] = aligned(what, columns[role], columns[series[0]].index)
+        columns = logged_columns("Empirical", given, data)
         arms = pd.Categorical(columns["arm"])
-        if (missing := arms.codes < 0).any():
-            raise ValueError(
-                f"Empirical has a missing arm in row {columns['arm'].index[missing.argmax()]}."
-            )
         rewards = as_numbers("Empirical", columns["reward"].to_frame())[:, 0]
         counts = (
             np.ones(len(rewards)) if weight is None else _counts(columns["weight"].to_frame())[:, 0]
@@ -128,7 +115,7 @@ class Empirical(Environment):
             np.bincount(tally.index.get_level_values(0), tally.to_numpy() * self.outcomes) / sizes
         )
         self.arm_names = as_names("Empirical", arms.categories, None)
-        self.support = _support_of(self.outcomes)
+        self.support = support_of(self.outcomes)
 
     @classmethod
     def from_counts(
@@ -180,21 +167,6 @@ class Empirical(Environment):
         edges = jnp.asarray(self.edges)
         drawn = edges[arm] + sampling.uniform_index(key, edges[arm + 1] - edges[arm])
         return jnp.asarray(self.outcomes, float)[position(self.ends, drawn)]
-
-
-def _column(role: str, value: Any, data: pd.DataFrame | None) -> pd.Series:
-    if data is not None:
-        if not isinstance(data, pd.DataFrame):
-            raise TypeError(f"data must be a DataFrame, as from pd.read_csv, got {data!r:.60}.")
-        return data[require_columns("data", data, [value])[0]]
-    of_tuples = isinstance(value, list) and all(isinstance(item, tuple) for item in value)
-    if not (of_tuples and role == "arm") and np.ndim(value) != 1:
-        raise TypeError(
-            f"Empirical's {role} must be a sequence with one entry for each row, or a column's "
-            f"name together with data=, got {value!r}."
-        )
-    column = pd.Series(np.asarray(value) if isinstance(value, Array) else value)
-    return column.rename(role) if column.name is None else column
 
 
 def _counts(frame: pd.DataFrame) -> np.ndarray:

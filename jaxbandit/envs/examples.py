@@ -13,8 +13,8 @@ from jaxbandit.core.agent import Scalar
 from jaxbandit.core.describe import digest
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.frozen import frozen
-from jaxbandit.envs.features import as_features, require_columns
-from jaxbandit.envs.frames import aligned, as_frame, as_names, as_numbers
+from jaxbandit.envs.features import as_features
+from jaxbandit.envs.frames import aligned, as_frame, as_names, as_numbers, require_columns
 from jaxbandit.sampling.shuffle import Shuffle
 from jaxbandit.support import Support
 

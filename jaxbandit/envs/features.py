@@ -10,21 +10,11 @@ import pandas as pd
 from pandas.api import types
 
 from jaxbandit.core.frozen import frozen
-from jaxbandit.core.suggestions import suggestion
-from jaxbandit.envs.frames import as_numbers
+from jaxbandit.envs.frames import as_numbers, require_columns
 
 _MOST_NUMBERS = 2**31
 _FEW = 20  # rows or classes, below which nothing is taken for a row number or a measurement
 _NUMBER = r"\s*[-+−$€£]?\s*\d[\d.,'\s]*%?\s*"
-
-
-def require_columns(what: str, frame: pd.DataFrame, names: Any) -> list[Any]:
-    names = list(names) if types.is_list_like(names) else [names]
-    for name in names:
-        if name not in frame.columns:
-            hint = suggestion(name, map(str, frame.columns))
-            raise ValueError(f"{what} has no column {name!r}. {hint}")
-    return names
 
 
 def _tidied(value: Any) -> Any:

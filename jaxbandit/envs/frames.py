@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from jax import Array
+from pandas.api import types
+
+from jaxbandit.core.suggestions import suggestion
 
 
 def as_frame(what: str, data: Any) -> pd.DataFrame:
@@ -70,3 +73,47 @@ def aligned(what: str, column: Any, index: pd.Index) -> Any:
             "position, pass .to_numpy()."
         )
     return column.reindex(index)
+
+
+def require_columns(what: str, frame: pd.DataFrame, names: Any) -> list[Any]:
+    names = list(names) if types.is_list_like(names) else [names]
+    for name in names:
+        if name not in frame.columns:
+            hint = suggestion(name, map(str, frame.columns))
+            raise ValueError(f"{what} has no column {name!r}. {hint}")
+    return names
+
+
+def _column(what: str, role: str, value: Any, data: pd.DataFrame | None) -> pd.Series:
+    if data is not None and types.is_hashable(value):
+        if not isinstance(data, pd.DataFrame):
+            raise TypeError(f"data must be a DataFrame, as from pd.read_csv, got {data!r:.60}.")
+        return data[require_columns("data", data, [value])[0]]
+    of_tuples = isinstance(value, list) and all(isinstance(item, tuple) for item in value)
+    if not (of_tuples and role == "arm") and np.ndim(value) != 1:
+        raise TypeError(
+            f"{what}'s {role} must be a sequence with one entry for each row, or a column's "
+            f"name together with data=, got {value!r:.60}."
+        )
+    column = pd.Series(np.asarray(value) if isinstance(value, Array) else value)
+    if data is not None and not isinstance(value, pd.Series) and len(column) == len(data):
+        column = column.set_axis(data.index)
+    return column.rename(role) if column.name is None else column
+
+
+def logged_columns(
+    what: str, given: dict[str, Any], data: pd.DataFrame | None
+) -> dict[str, pd.Series]:
+    """Return the arm and the other columns of logged rows, each given itself or by name."""
+    columns = {role: _column(what, role, value, data) for role, value in given.items()}
+    if len(set(lengths := [len(column) for column in columns.values()])) > 1 or not lengths[0]:
+        raise ValueError(
+            f"{what} needs {' and '.join(columns)} of one length above 0, got {lengths}."
+        )
+    series = [role for role, x in given.items() if data is not None or isinstance(x, pd.Series)]
+    for role in series[1:]:
+        both = f"{what}'s {series[0]} and {role}"
+        columns[role] = aligned(both, columns[role], columns[series[0]].index)
+    if (missing := columns["arm"].isna()).any():
+        raise ValueError(f"{what} has a missing arm in row {missing.idxmax()}.")
+    return columns

@@ -125,6 +125,7 @@ def nan_witnesses(step: Program, leaf: int, leaves: int, rewrite: bool) -> list[
 def is_faulty(totals: dict[str, np.ndarray]) -> np.ndarray:
     """Say for each run whether its totals show that it went wrong."""
     flagged = (totals["_bad_arm"] != 0) | (totals["_bad_leaf"] != 0)
+    flagged |= totals.get("_bad_policy", 0) != 0
     return flagged | ~(np.isfinite(totals["run_reward"]) & np.isfinite(totals["run_regret"]))
 
 
@@ -143,6 +144,8 @@ def fault_in(totals: dict[str, np.ndarray], state_names: list[str], arms: int) -
     if arm := int(totals["_bad_arm"]):
         hint = " random_argmax and categorical give -1 for a NaN score." if arm == -1 else ""
         return f"select chose arm {arm}, but the arms are 0 to {arms - 1}.{hint}"
+    if totals.get("_bad_policy"):
+        return "the chances of OffPolicy's policy are negative, NaN, or do not sum to 1."
     if not np.isfinite(totals["run_regret"]):
         return "the environment's means are NaN or infinite, or its regret is."
     if not np.isfinite(totals["run_reward"]):

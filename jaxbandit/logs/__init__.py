@@ -1,0 +1,1 @@
+"""Logged decisions, and what other policies would have earned on them."""
