@@ -21,8 +21,10 @@ from jaxbandit.recording.metrics import Metric, metric
 from jaxbandit.recording.names import require_free
 from jaxbandit.results.collect import AVERAGED, BEST_ARM
 
+Steady = Callable[[], bool]  # says whether each run keeps its means, which takes a moment
 
-def _probabilities(agent: Agent, env: Environment, steps: int, steady: bool) -> list[Recorder]:
+
+def _probabilities(agent: Agent, env: Environment, steps: int, steady: Steady) -> list[Recorder]:
     if not agent.offers("probabilities"):
         raise ValueError(
             f"keep='probabilities' needs an agent with probabilities, and {agent!r} has none. "
@@ -31,7 +33,7 @@ def _probabilities(agent: Agent, env: Environment, steps: int, steady: bool) -> 
     return [recorders.Probabilities()]
 
 
-def _recommendation(agent: Agent, env: Environment, steps: int, steady: bool) -> list[Recorder]:
+def _recommendation(agent: Agent, env: Environment, steps: int, steady: Steady) -> list[Recorder]:
     if has_contexts(env):
         raise ValueError(
             f"keep='recommendation' judges one arm, but in {env!r} the best arm depends on the "
@@ -44,11 +46,11 @@ def _always(*given: Recorder) -> Callable[..., Sequence[Recorder]]:
     return lambda *_: given
 
 
-KEEPS: dict[str, Callable[[Agent, Environment, int, bool], Sequence[Recorder]]] = {
+KEEPS: dict[str, Callable[[Agent, Environment, int, Steady], Sequence[Recorder]]] = {
     "arms": _always(recorders.Arms()),
     "estimates": _always(*estimators().values()),
     "hindsight_regret": _always(recorders.HindsightRegret()),
-    "means": lambda *problem: [recorders.TrueMeans(problem[-1])],
+    "means": lambda *problem: [recorders.TrueMeans(problem[-1]())],
     "probabilities": _probabilities,
     "realised_regret": _always(recorders.RealisedRegret()),
     "recommendation": _recommendation,
@@ -103,7 +105,7 @@ class Recording:
             self._unasked |= {"hindsight_regret"}
 
     def kept(
-        self, agent: Agent, env: Environment, steps: int, steady: bool
+        self, agent: Agent, env: Environment, steps: int, steady: Steady
     ) -> tuple[Recorder, ...]:
         case = id(env), steps, agent.offers("recommend"), agent.offers("probabilities")
         if case not in self._made:  # some take a pass over the environment

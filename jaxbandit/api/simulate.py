@@ -120,8 +120,9 @@ def simulate(
     )
 
     def cell(name: str, parts: Participants, horizon: int) -> Cell:
-        steady = preparer.scale(parts.env, horizon).steady
-        kept = recording.kept(parts.agent, parts.env, horizon, steady)
+        kept = recording.kept(
+            parts.agent, parts.env, horizon, lambda: preparer.scale(parts.env, horizon).steady
+        )
         precision = preparer.precision(parts.agent, parts.env, parts.stop, horizon)
         parts = parts._replace(
             recorders=(*kept, *recording.measured(precision.agent or precision.env), *at_once)

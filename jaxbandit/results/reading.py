@@ -6,6 +6,7 @@ left of each pair, and gives only those figures that it can vouch for.
 """
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,13 @@ def by_horizon(result: xr.Dataset) -> list[xr.Dataset]:
     return [result.isel(horizon=i) for i in range(result.sizes["horizon"])]
 
 
+def _is_own_axis(dim: Any) -> bool:
+    return bool(re.fullmatch(r"arm|quantile|\w+_\d+", str(dim)))
+
+
 def is_one_number(variable: xr.DataArray) -> bool:
     """Say whether it has one number for each run or step, and no axes of its own."""
-    return set(variable.dims) <= {"agent", "env", "horizon", "run", "step"}
+    return not any(map(_is_own_axis, variable.dims))
 
 
 def position(result: xr.Dataset, dim: str, wanted: Any) -> int:
@@ -132,7 +137,7 @@ class Reader:
         selected = {dim for dim in dims if dim in result.coords and dim not in result.dims}
         if set(array.dims) | selected != set(wanted):
             extra = next((dim for dim in array.dims if dim not in wanted), None)
-            advice = _JOIN if extra in ("run", "step") else f"Choose with result.sel({extra}=...)."
+            advice = f"Choose with result.sel({extra}=...)." if _is_own_axis(extra) else _JOIN
             raise ValueError(
                 f"{name!r} has the dimensions {array.dims}, but this needs {wanted}."
                 + f" {advice}" * bool(extra)

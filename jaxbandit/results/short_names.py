@@ -4,7 +4,7 @@ import xarray as xr
 
 from jaxbandit.core.describe import label
 
-_LONGEST = 24  # letters of a label that serves as it is
+_LONGEST = 28  # letters of a label that serves as it is
 
 
 def short_env_names(result: xr.Dataset) -> list[str]:

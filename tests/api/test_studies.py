@@ -70,7 +70,7 @@ def test_a_stop_freezes_the_record_and_the_state_that_it_reads():
     "found, message",
     [
         ({"regret": 0}, "uses the name"),
-        ({"x": np.ones(2)}, r"shape \(2,\)"),
+        ({"x": {"y": 1}}, "a number or an array"),
         (3, "a dict"),
         ({"first": 1}, "twice"),
     ],

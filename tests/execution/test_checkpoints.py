@@ -8,9 +8,9 @@ import xarray as xr
 
 import jaxbandit as jb
 from jaxbandit import agents, envs
+from jaxbandit.core.progress_bar import Progress
 from jaxbandit.execution import calls, task, workers
 from jaxbandit.execution.checkpoints import Store
-from jaxbandit.execution.progress_bar import Progress
 from tests.helpers import TESTBED, Always, python_command
 
 SIZES = {"runs": 3000, "steps": 1000}

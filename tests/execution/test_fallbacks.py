@@ -12,7 +12,7 @@ from jaxbandit.vectorize.rules.table import RULES
 from tests.helpers import assert_as_plain_scan, run_script
 
 COINS = envs.Bernoulli([0.2, 0.5, 0.7])
-SCALE = RewardScale(False, 1, 0.2, True, 1, 0, False, 10**5)
+SCALE = RewardScale(False, 1, 0.2, True, 1, 0, False, 10**5, True)
 pytestmark = pytest.mark.usefixtures("nothing_compiled")
 
 
