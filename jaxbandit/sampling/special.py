@@ -10,6 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 LOG_ROOT_TAU = 0.5 * math.log(2 * math.pi)
+_POWER_FIT = (0.00957010191, 0.0559178603, 0.240247448, 0.693121815, 0.999999261)  # 2^x, |x| <= ½
+# A fit of E max(Z - z, 0) / (φ(z) u²) against u = 1 / (1 + z / 3), to 3e-7
+_EXCESS_FIT = (-0.204842176, 1.01636513, -1.86968015, 1.39152412, -0.406184194, 0.470836952,
+               0.265784808, 0.225209353, 0.110985884)  # fmt: skip
 
 
 def polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
@@ -56,6 +60,16 @@ def cheap_exp(x: Array) -> Array:
 cheap_exp.defjvps(lambda tangent, value, _: tangent * value)
 
 
+def rough_exp(x: Array) -> Array:
+    """Return exp(x) to 4e-6 for x <= 88, at half the cost of `cheap_exp`. It stays above 1e-30."""
+    if x.dtype != jnp.float32:
+        return jnp.exp(x)
+    bits = jnp.maximum(x * math.log2(math.e), -99.0)  # so that its products are not subnormal
+    power = lax.round(bits, lax.RoundingMethod.TO_NEAREST_EVEN)
+    scale = lax.bitcast_convert_type(power + (1.5 * 2**23 + 127), jnp.int32) << 23
+    return polynomial(_POWER_FIT, bits - power) * lax.bitcast_convert_type(scale, jnp.float32)
+
+
 def softmax(scores: Array) -> Array:
     weights = cheap_exp(scores - lax.stop_gradient(scores.max()))
     return weights * (1 / weights.sum())
@@ -64,10 +78,9 @@ def softmax(scores: Array) -> Array:
 def stirling_error(x: Array) -> Array:
     """Return ln Γ(x) less Stirling's (x - ½) ln x - x + ½ ln 2π."""
     shift = 16 if x.dtype == jnp.float64 else 3
-    small = jnp.minimum(x, shift)
-    rising: Any = math.prod((small + i) / (small + shift) for i in range(1, shift))
-    lost = (small + 0.5) * log_of_positive((small + shift) / small) - shift
     inverse = 1 / jnp.where(x < shift, x + shift, x)
+    rising: Any = math.prod((x + i) * inverse for i in range(1, shift))
+    lost = -(x + 0.5) * log_of_positive(x * inverse) - shift
     series = inverse * polynomial((1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12), inverse**2)
     return series + jnp.where(x < shift, lost - log_of_positive(rising), 0)
 
@@ -102,3 +115,32 @@ def log_mixture_remainder(p: Array, y: Array) -> Array:
     curve = p * exp_remainder(y)
     first, second = _log1p_parts(z := curve + p * y)
     return jnp.where(first == z, curve, first - p * y) - second
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    """Split x into two numbers of half its digits."""
+    dropped, whole = (jnp.finfo(x.dtype).nmant + 2) // 2, np.dtype(f"int{8 * x.dtype.itemsize}")
+    bits = lax.bitcast_convert_type(lax.stop_gradient(x), whole)
+    high = lax.bitcast_convert_type(bits & -(1 << dropped), x.dtype)
+    return high, x - high
+
+
+def exact_product(a: Array, b: Array) -> list[Array]:
+    """Return four terms that add up to a × b."""
+    return [x * y for x in _halves(a) for y in _halves(b)]
+
+
+def nearest_quotient(a: Array, b: Array) -> Array:
+    """Return the float nearest to a / b, so that equal fractions tie. A GPU's a / b may not be."""
+    rough = a / b
+    return rough + functools.reduce(jnp.subtract, exact_product(rough, b), a) / b
+
+
+def normal_excess(z: Array) -> Array:
+    """Return E max(Z - z, 0) of a standard normal Z, for z >= 0."""
+    z = jnp.minimum(z, 40)
+    density = cheap_exp(-(z**2) / 2 - LOG_ROOT_TAU)
+    if z.dtype != jnp.float32:
+        return density - z * lax.erfc(z * math.sqrt(0.5)) / 2
+    u = 1 / (1 + z / 3)
+    return density * u**2 * polynomial(_EXCESS_FIT, u)

@@ -10,10 +10,10 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxbandit.core.bookkeeping import Bookkeeping, Needs
+from jaxbandit.sampling.special import exact_product
 
 
 def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
@@ -21,18 +21,6 @@ def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
     total = a + b
     of_b = total - a
     return total, (a - (total - of_b)) + (b - of_b)
-
-
-def _halves(x: Array) -> tuple[Array, Array]:
-    """Split x into two numbers of half its digits."""
-    dropped, whole = (jnp.finfo(x.dtype).nmant + 2) // 2, np.dtype(f"int{8 * x.dtype.itemsize}")
-    bits = lax.bitcast_convert_type(lax.stop_gradient(x), whole)
-    high = lax.bitcast_convert_type(bits & -(1 << dropped), x.dtype)
-    return high, x - high
-
-
-def _product(a: Array, b: Array) -> list[Array]:
-    return [x * y for x in _halves(a) for y in _halves(b)]
 
 
 class Sum(Bookkeeping):
@@ -83,7 +71,7 @@ class Sum(Bookkeeping):
         return self._like(parts).emptied(overflows).lost(overflows)
 
     def plus_product(self, a: Array, b: Array) -> "Sum":
-        return self.plus(a * b) if len(self.parts) == 1 else self.plus(*_product(a, b))
+        return self.plus(a * b) if len(self.parts) == 1 else self.plus(*exact_product(a, b))
 
     def weighed(self, factors: Array, empty: Array) -> "Sum":
         """Weigh each sum by its factor. One stays exact only under the factors 0 and 1."""
@@ -92,16 +80,16 @@ class Sum(Bookkeeping):
     def excess(self, mean: Array, count: Array) -> Array:
         """Return the sum less mean × count, for a mean that is nearly right."""
         high, *rest = self.parts
-        return sum(rest, functools.reduce(jnp.subtract, _product(mean, count), high))
+        return sum(rest, functools.reduce(jnp.subtract, exact_product(mean, count), high))
 
     def mean(self, count: Array) -> Array:
-        """Return the float nearest to the sum over the count."""
+        """Return the float nearest to the sum over the count, even where division is not exact."""
         rough = self.parts[0] / count
-        return rough if len(self.parts) == 1 else rough + self.excess(rough, count) / count
+        return rough + self.excess(rough, count) / count
 
 
 def squared_deviations(total: Sum, squares: Sum, count: Array, mean: Array) -> Array:
     """Return Σ (r - mean)², in which the large terms cancel exactly."""
     rest = squares if len(squares.parts) > 1 else Sum((*squares.parts, jnp.zeros_like(mean)))
-    rest = rest.plus(*(term for part in total.parts for term in _product(-mean, part)))
+    rest = rest.plus(*(term for part in total.parts for term in exact_product(-mean, part)))
     return jnp.maximum(rest.parts[0] - mean * total.excess(mean, count), 0)
