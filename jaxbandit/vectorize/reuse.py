@@ -28,6 +28,13 @@ def store_if_long(block: Block, value: Value) -> None:
 def store_inputs(block: Block, op: Op, args: list[Value]) -> None:
     for arg in args if op.name.startswith(("reduce", "argm")) else ():
         store_if_long(block, arg)
+    if (
+        op.name == "gather"
+        and block.on_cpu
+        and args[1].kind is VARIES
+        and args[1].cost > _LONG // 2
+    ):
+        block.store(args[1])  # a gather's loop takes one number at a time
 
 
 def account(

@@ -9,7 +9,8 @@ from scipy import optimize, special, stats
 import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.agents.bayes.posteriors import LogGamma, LogitBeta, Normal, ScaledT
-from jaxbandit.agents.bayes.quadrature import chance_of_being_best, upper_quantile
+from jaxbandit.agents.bayes.quadrature import chance_of_being_best
+from jaxbandit.agents.bayes.quantiles import upper_quantile
 from tests.helpers import assert_share, choices, fed
 
 RNG = np.random.default_rng(0)

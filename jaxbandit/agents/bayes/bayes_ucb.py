@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxbandit.agents.base import IndexAgent
-from jaxbandit.agents.bayes.quadrature import upper_quantile
+from jaxbandit.agents.bayes.quantiles import upper_quantile
 from jaxbandit.agents.bayes.thompson import BetaThompson, ThompsonAgent, ThroughModel
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE

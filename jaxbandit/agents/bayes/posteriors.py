@@ -16,6 +16,7 @@ from jaxbandit.sampling.special import (
     cheap_exp,
     exp_remainder,
     log_mixture_remainder,
+    nearest_quotient,
     stirling_error,
 )
 
@@ -63,6 +64,11 @@ class Normal(NamedTuple):
     def to_mean(self, x: Array) -> Array:
         return x
 
+    @property
+    def tail_factor(self) -> Array:
+        """c, for which E[(θ - mean) 1{θ > x}] is c times the density at x."""
+        return 1 / self.precision
+
 
 class LogitBeta(NamedTuple):
     alpha: Array
@@ -93,6 +99,14 @@ class LogitBeta(NamedTuple):
 
     def to_mean(self, x: Array) -> Array:
         return jax.nn.sigmoid(x)
+
+    @property
+    def mean(self) -> Array:
+        return nearest_quotient(self.alpha, self.alpha + self.beta)
+
+    @property
+    def tail_factor(self) -> Array:
+        return 1 / (self.alpha + self.beta)
 
 
 class LogGamma(NamedTuple):

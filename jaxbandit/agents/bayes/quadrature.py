@@ -1,133 +1,139 @@
-"""Integrals over posteriors: the chance that each arm is best, and upper quantiles."""
+"""Integrals over all arms' posteriors at once: which is best, and what that says of each mean."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from jaxbandit.agents.bayes.posteriors import Outline, Posterior
-from jaxbandit.sampling.special import LOG_ROOT_TAU, cheap_exp, log_of_positive
+from jaxbandit.agents.bayes.posteriors import LogitBeta, Normal, Outline, Posterior
+from jaxbandit.sampling.special import log_of_positive, rough_exp
+
+_SPENT = 10  # ln of the factor below its peak at which an integrand is dropped
 
 
-def chance_of_being_best(posterior: Posterior) -> Array:
-    """Integrate fᵢ Πⱼ≠ᵢ Fⱼ for each arm i, by Simpson's rule on cells sized to the densities.
+def _centred(posterior: Posterior) -> tuple[Outline, Callable[[Array], Array]]:
+    """Return the outline and the log densities, on an axis that starts at a leading arm's mode.
+
+    So the smallest cells that matter are not lost to rounding.
+    """
+    outline = posterior.outline()
+    leader = jnp.argmax(outline.mode - 4.5 * outline.width)
+    mode = outline.mode - outline.mode[leader]
+    if not isinstance(posterior, LogitBeta):
+        return outline._replace(
+            mode=mode
+        ), lambda x: outline.log_peak - posterior.log_drop(x - mode)
+
+    # The logarithms of Beta densities differ only by a line and a factor, so one serves for all.
+    own, totals = LogitBeta(*(x[leader] for x in posterior)), posterior.alpha + posterior.beta
+    level, slope = outline.log_peak - posterior.log_drop(-mode), posterior.slope(-mode)
+    factor = totals / totals[leader]
+    return outline._replace(mode=mode), lambda x: level - slope * x - factor * own.log_drop(x)
+
+
+def _over_the_best(posterior: Posterior, term: Callable[[Array, Array], Any]) -> Any:
+    """Integrate term(f / F, Π F) by Simpson's rule, on cells sized to the densities f.
 
     It walks down from above every arm until the best draw can hardly be lower.
     """
-    mode, width, above, beneath, log_peak = posterior.outline()
-    flat = jnp.isinf(width)
-    mode = mode - mode[jnp.argmin(width)]  # so that the smallest cells are not lost to rounding
-
-    def density(x: Array) -> Array:
-        return cheap_exp(log_peak - posterior.log_drop(x - mode))
-
-    def rates(f: Array, below: Array) -> Array:
-        below = jnp.maximum(below, 1e-12)
-        return f / below * below.prod()
+    (mode, width, above, beneath, _), log_density = _centred(posterior)
 
     def cell(carry: Any) -> Any:
-        x, f0, below, chances = carry
+        x, last, f0, below, sums = carry
+        ratio = f0 / jnp.maximum(below, 1e-8)
         h = 0.6 * jnp.sqrt(jnp.min(width**2 + (x - mode) ** 2 / 4))
-        h = jnp.minimum(h, 1 / jnp.sum(f0 / below))  # many arms make the best draw sharper
+        h = jnp.minimum(h, 1 / ratio.sum())  # many arms make the best draw sharper
         h = jnp.maximum(h, 4e-7 * jnp.abs(x))
-        f1, f2 = density(x - h / 2), density(x - h)
-        middle, end = below - h / 24 * (5 * f0 + 8 * f1 - f2), below - h / 6 * (f0 + 4 * f1 + f2)
-        gained = h / 6 * (rates(f0, below) + 4 * rates(f1, middle) + rates(f2, end))
-        return x - h, f2, end, chances + gained
+        f1, f2 = rough_exp(log_density(x - h / 2)), rough_exp(log_density(x - h))
+        middle = jnp.maximum(below - h * (5 / 24 * f0 + 8 / 24 * f1 - 1 / 24 * f2), 1e-8)
+        gained = (
+            term(ratio, (last + h) * (1 / 6) * below.prod()),
+            term(f1 / middle, h * (2 / 3) * middle.prod()),
+        )
+        end = jnp.maximum(below - h * (1 / 6) * (f0 + 4 * f1 + f2), 0)
+        return x - h, h, f2, end, jax.tree.map(lambda a, b, c: a + b + c, sums, *gained)
 
     def goes_on(carry: Any) -> Array:
-        x, _, below, _ = carry
-        return (jnp.maximum(below, 0).prod() > 5e-5) & (x > floor) & ~flat.any()
+        x, _, _, below, _ = carry
+        return (below.prod() > 5e-5) & (x > floor) & jnp.isfinite(top)
 
     top, floor = jnp.max(mode + above), jnp.max(mode - beneath)
-    start = top, density(top), jnp.ones_like(mode), jnp.zeros_like(mode)
-    chances = jnp.where(flat.any(), flat, lax.while_loop(goes_on, cell, start)[3])
+    sums = jax.tree.map(jnp.zeros_like, term(mode, top))
+    start = top, jnp.zeros_like(top), rough_exp(log_density(top)), jnp.ones_like(mode), sums
+    return lax.while_loop(goes_on, cell, start)[-1]
+
+
+def chance_of_being_best(posterior: Posterior) -> Array:
+    """Integrate fᵢ Πⱼ≠ᵢ Fⱼ for each arm i. A flat posterior comes first."""
+    flat = jnp.isinf(posterior.outline().width)
+    chances = jnp.where(flat.any(), flat, _over_the_best(posterior, jnp.multiply))
     return chances / chances.sum()
+
+
+def regrets_and_gains(posterior: LogitBeta | Normal) -> tuple[Array, Array]:
+    """Return each arm's expected regret, and the variance of its mean given which arm is best.
+
+    Given that arm j is best, another arm's mean is lower by cᵢ Sᵢⱼ / Pⱼ. Here c is its
+    `tail_factor`, and Sᵢⱼ the integral of fᵢ fⱼ times the other arms' F. Arms with the same
+    posterior get the very same numbers, since their sums have the same terms in the same order.
+    """
+
+    def term(ratio: Array, weight: Array) -> tuple[Array, Array]:
+        return ratio * weight, (ratio * weight)[:, None] * ratio[None]
+
+    chances, pairs = _over_the_best(posterior, term)
+    own, inverse = jnp.diagonal(pairs), 1 / jnp.maximum(chances, 1e-12)
+    rise = pairs.sum(1) - own  # times c / Pᵢ, where arm i is itself the best
+    spread = jnp.sum(pairs**2 * inverse[None], 1) + (rise**2 - own**2) * inverse
+    gaps = posterior.mean.max() - posterior.mean
+    least = jnp.sum(posterior.tail_factor * rise - chances * gaps)
+    return gaps + jnp.maximum(least, 0), posterior.tail_factor**2 * jnp.maximum(spread, 0)
+
+
+def _larger(a: Array, b: Array) -> Array:
+    return jnp.where(a > b, a, b)  # a quarter of the work of jnp.maximum, which looks for NaN
 
 
 def log_chances_of_rivals(posterior: Posterior) -> Array:
     """Return ln of each arm's chance of being best, up to a constant, however small it is.
 
-    It walks up from below every arm, in cells across which a
-    log density is nearly a parabola.
+    It walks up from below every arm, in cells across which a log density is nearly a parabola.
     """
-    mode, width, above, beneath, log_peak = posterior.outline()
-    mode = mode - mode[jnp.argmin(width)]
+    (mode, width, above, beneath, _), log_density = _centred(posterior)
     feet = mode - 4.5 * width
     second_foot = jnp.where(jnp.arange(len(mode)) == feet.argmax(), -jnp.inf, feet).max()
-
-    def log_density(x: Array) -> Array:
-        return log_peak - posterior.log_drop(x - mode)
+    fine_from, peak = jnp.minimum(feet, second_foot), mode.max()
 
     def length(x: Array) -> Array:
-        outside = jnp.maximum(jnp.maximum(jnp.minimum(feet, second_foot) - x, x - mode), 0)
-        return jnp.maximum(0.3 * jnp.sqrt(jnp.min(width**2 + outside**2 / 4)), 4e-7 * jnp.abs(x))
+        outside = _larger(fine_from - x, jnp.maximum((x - mode) / 2, 0))
+        return jnp.maximum(0.3 * jnp.sqrt(jnp.min(width**2 + outside**2)), 4e-7 * jnp.abs(x))
+
+    def added(scale: Array, total: Array, log: Array, factor: Array) -> tuple[Array, Array]:
+        """Add factor × exp(log) to a sum that is held as total × exp(scale)."""
+        ratio = rough_exp(-jnp.abs(scale - log))
+        more = jnp.where(scale > log, total + factor * ratio, total * ratio + factor)
+        return _larger(scale, log), more
 
     def cell(carry: Any) -> Any:
         x, h, start, below, chances = carry
         middle, end = log_density(x + h / 2), log_density(x + h)
-        rise, bend = jnp.maximum(jnp.abs(end - start), 1e-3), start - 2 * middle + end
-        bulge = -2 * bend / jnp.sqrt(9 + rise**2 / 3)  # its mean above the chord, where mass is
-        mass = jnp.maximum(start, end) + jnp.log(-h * jnp.expm1(-rise) / rise) + bulge
-        below, following = jnp.logaddexp(below, mass), length(x + h)
-        gained = end - below + below.sum() + jnp.log(h + following)
-        return x + h, following, end, below, jnp.logaddexp(chances, gained)
+        rise, bend = jnp.maximum(jnp.abs(end - start), 1e-2), start - 2 * middle + end
+        bulge = -2 * bend * lax.rsqrt(9 + rise**2 / 3)  # its mean above the chord, where mass is
+        share = jnp.where(
+            rise < 0.04, 1 - jnp.abs(end - start) * 0.495, (1 - rough_exp(-rise)) / rise
+        )
+        scale, total = added(below, jnp.ones_like(below), _larger(start, end) + bulge, h * share)
+        below, following = scale + log_of_positive(total), length(x + h)
+        gained = end - below + below.sum()
+        has_ended = (x > peak) & (jnp.max(gained - chances[0]) < -_SPENT)
+        chances = added(chances[0], chances[1], gained, h + following)
+        return jnp.where(has_ended, top, x + h), following, end, below, chances
 
     floor, top = jnp.min(mode - beneath), jnp.max(mode + above)
-    first = log_density(floor)
-    slope = (log_density(floor + 0.1 * width) - first) / (0.1 * width)
+    first, slope = log_density(floor), -posterior.slope(floor - mode)
     below = first - jnp.log(jnp.maximum(slope, 1 / (mode - floor)))
-    start = floor, length(floor), first, below, jnp.full_like(mode, -jnp.inf)
-    return lax.while_loop(lambda c: (c[0] < top) & jnp.isfinite(top), cell, start)[4]
-
-
-def _nodes_and_weights(dtype: Any) -> np.ndarray:
-    """Return Gauss and Legendre's rule, mapped onto (0, ∞) so that it suits heavy tails."""
-    x, weights = np.polynomial.legendre.leggauss(48 if dtype == np.float64 else 20)
-    return 1.5 * np.stack([(1 + x) / (1 - x), 2 * weights / (1 - x) ** 2], 1).astype(dtype)
-
-
-def _near_quantile(posterior: Posterior, outline: Outline, tail: Any) -> Array:
-    """Estimate the quantile's offset from the mode by tail = Φ(-r - ln(u / r) / r)."""
-    z = jnp.maximum(-jax.scipy.special.ndtri(jnp.asarray(tail, float)), 0)
-    sd, aim = cheap_exp(-outline.log_peak - LOG_ROOT_TAU), jnp.maximum(z, 0.3)
-
-    def newton(_: Array, offset: Array) -> Array:
-        drop, slope = posterior.log_drop(offset), posterior.slope(offset)
-        r = jnp.sqrt(2 * drop)
-        move = (aim - r - log_of_positive(slope * sd / r) / r) * r / slope
-        return offset + jnp.clip(move, -0.9 * offset, 4 * offset)
-
-    found = lax.fori_loop(0, 3, newton, aim * outline.width) - (aim - z) * outline.width
-    return jnp.where(jnp.isfinite(found), found, 0)
-
-
-def upper_quantile(posterior: Posterior, tail: Any) -> Array:
-    """Return the point of each posterior with `tail` of the mass above it, for a tail of at most ½.
-
-    Halley's method on the logarithm of the tail. From a good start, one round is mostly enough.
-    """
-    mode, width, _, _, log_peak = outline = posterior.outline()
-    rule = _nodes_and_weights(mode.dtype)
-
-    def halley(carry: Any) -> Any:
-        offset, _, count = carry
-        drop, slope = posterior.log_drop(offset), posterior.slope(offset)
-        highest = cheap_exp(log_peak - jnp.where(offset > 0, drop, 0))
-        length = 1 / (jnp.maximum(slope, 0) + highest)  # over which the density falls
-
-        def add(total: Array, point: Any) -> tuple[Array, None]:
-            beyond = posterior.log_drop(offset + length * point[0])
-            return total + point[1] * cheap_exp(drop - beyond), None
-
-        mills = length * lax.scan(add, jnp.zeros_like(offset), rule)[0]  # tail over density
-        excess = log_peak - drop + log_of_positive(mills / tail)
-        move = excess * mills / jnp.clip(1 + excess * (1 - mills * slope) / 2, 0.5, 2)
-        return offset + move, jnp.where(jnp.isinf(width), 0, abs(move) / length).max(), count + 1
-
-    start = _near_quantile(posterior, outline, tail), jnp.asarray(jnp.inf, float), 0
-    enough = 3e-3 if mode.dtype == np.float64 else 0.05  # about its cube is left
-    offset = lax.while_loop(lambda c: (c[1] > enough) & (c[2] < 100), halley, start)[0]
-    return jnp.where(jnp.isinf(width), jnp.inf, mode + offset)
+    start = floor, length(floor), first, below, (jnp.full_like(mode, -jnp.inf), 0 * mode)
+    scale, total = lax.while_loop(lambda c: (c[0] < top) & jnp.isfinite(top), cell, start)[4]
+    return scale + jnp.log(total)
