@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import (
     against_peers,
+    bayesian,
     contextual,
     features,
     identification,
@@ -40,6 +41,7 @@ SECTIONS = {
         against_peers.arm_counts,
         against_peers.small_call,
         against_peers.users_agents,
+        bayesian.bayesian_play,
         contextual.linear,
         contextual.matrix_agents,
         large.large_states,

@@ -11,6 +11,9 @@ from .base import at_step as at_step
 from .bayes.bayes_ucb import BayesUCB as BayesUCB
 from .bayes.gaussian_process import GPUCB as GPUCB
 from .bayes.gaussian_process import GPThompson as GPThompson
+from .bayes.gittins import Gittins as Gittins
+from .bayes.information_directed import InformationDirected as InformationDirected
+from .bayes.knowledge_gradient import KnowledgeGradient as KnowledgeGradient
 from .bayes.thompson import BetaThompson as BetaThompson
 from .bayes.thompson import ExponentialThompson as ExponentialThompson
 from .bayes.thompson import GaussianThompson as GaussianThompson

@@ -65,6 +65,14 @@ def _traceable(name: str, field: str, numbers: dict[str, Any]) -> bool:
     return _TRACEABLE[key]
 
 
+class Tabulating(Spec):
+    """A part that computes a table once, before a study, for all runs to share."""
+
+    @abc.abstractmethod
+    def tabulated(self, horizon: int) -> Any:
+        """Return the same part with its table."""
+
+
 class OfStep(Spec):
     """A parameter as a function of t. A field that takes one also takes any plain function."""
 
@@ -77,7 +85,7 @@ class OfStep(Spec):
 
 
 @final
-class Function(OfStep):
+class Function(OfStep, Tabulating):
     """A user's function of t, or an Optax schedule, which counts from 0.
 
     One that JAX cannot trace, because it uses `min`, `if` or `math`, is read from a table.
@@ -186,15 +194,15 @@ Tree = TypeVar("Tree")
 
 
 def tabulated(tree: Tree, horizon: int) -> Tree:
-    """Return the same specs, with a table for each function of t that needs one."""
+    """Return the same specs, with a table for each part that needs one."""
 
-    def is_function(part: Any) -> bool:
-        return isinstance(part, Function)
+    def is_tabulating(part: Any) -> bool:
+        return isinstance(part, Tabulating)
 
-    if not any(map(is_function, jax.tree.leaves(tree, is_function))):
+    if not any(map(is_tabulating, jax.tree.leaves(tree, is_tabulating))):
         return tree
     return jax.tree.map(
-        lambda x: x.tabulated(horizon) if is_function(x) else x, tree, is_leaf=is_function
+        lambda x: x.tabulated(horizon) if is_tabulating(x) else x, tree, is_leaf=is_tabulating
     )
 
 

@@ -15,12 +15,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxbandit.core.progress_bar import Progress
 from jaxbandit.execution import pickling
 from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import traced_run
 from jaxbandit.execution.machine import local_devices
 from jaxbandit.execution.pausing import Paused
-from jaxbandit.execution.progress_bar import Progress
 from jaxbandit.execution.task import Control, compute
 from jaxbandit.execution.workers import Ended, Task, Workers
 from jaxbandit.loop.freshness import CodeVersion, known

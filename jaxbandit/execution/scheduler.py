@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from jaxbandit.core.progress_bar import Progress
 from jaxbandit.execution import sharing
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.checkpoints import Store
-from jaxbandit.execution.progress_bar import Progress
 from jaxbandit.execution.remote import Remote
 from jaxbandit.execution.workers import Ended, Task, Threads, Workers
 from jaxbandit.loop.run_results import CellResults, ResultMerger, RunResults

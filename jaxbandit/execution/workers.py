@@ -7,11 +7,11 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
+from jaxbandit.core.progress_bar import Progress
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.compiling import CompiledLoop, loop_for
 from jaxbandit.execution.machine import cores, local_devices
 from jaxbandit.execution.pausing import Paused
-from jaxbandit.execution.progress_bar import Progress
 from jaxbandit.execution.sharing import kernel_shape_of
 from jaxbandit.execution.task import Control, compute
 from jaxbandit.loop.plan import TASK_STEPS

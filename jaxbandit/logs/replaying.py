@@ -4,10 +4,12 @@ import math
 from typing import Any, NamedTuple, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxbandit.agents.bayes.gittins import Gittins
 from jaxbandit.agents.wrappers.base import Wrapper
 from jaxbandit.api.simulate import simulate
 from jaxbandit.core.actions import ONE_ARM, ArmsAction
@@ -102,6 +104,11 @@ class _Matched(Recorder):
         return {"moments": record}
 
 
+def _is_gittins(part: Any) -> bool:
+    """Its table needs to cover only the agent's own steps, and not all rows."""
+    return isinstance(part, Gittins)
+
+
 def require_uniform(log: Log) -> None:
     for row in np.flatnonzero(abs(log.probability * log.arms - 1) > _ROUNDING)[:1]:
         raise ValueError(
@@ -124,8 +131,13 @@ def replayed(agent: Agent, log: Log, seed: int) -> tuple[Sums, Extremes, float]:
     starts = {"first": 0.0, "any": 1.0}
     rows = {k: _Rows(*fields, x, log.arms, support_of(log.reward)) for k, x in starts.items()}
     options: dict[str, Any] = {"runs": _RUNS, "steps": len(log), "record_at": 1, "seed": seed}
+    ready = jax.tree.map(
+        lambda x: x.tabulated(max(len(log) // log.arms, 1)) if _is_gittins(x) else x,
+        agent,
+        is_leaf=_is_gittins,
+    )
     result = simulate(
-        {repr(agent): _OnMatches(agent)}, rows, keep=_Matched(log.reward[0]), **options
+        {repr(agent): _OnMatches(ready)}, rows, keep=_Matched(log.reward[0]), **options
     )
     in_order, from_anywhere = result.moments.values[0]
     count, total, squares = in_order.mean(0)

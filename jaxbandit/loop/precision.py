@@ -68,6 +68,11 @@ def _ends(array: np.ndarray) -> np.ndarray:
 
 
 @once_per_array
+def _largest_finite(array: np.ndarray) -> float:
+    return float(np.abs(array).max(initial=1, where=np.isfinite(array)))
+
+
+@once_per_array
 def _feature_facts(rows: np.ndarray) -> tuple[float, bool]:
     """Return the largest number, and whether some feature varies only in its last digits."""
     low, high = rows.min(0), rows.max(0)
@@ -159,7 +164,7 @@ def _needs_float64(learner: Any, scale: RewardScale, steps: int) -> bool:
         if isinstance(leaf, float) and 0 < abs(leaf) < math.inf:
             shares += [abs(leaf), 1 / abs(leaf), abs(1 - leaf) or 1]
         elif isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f":
-            shares.append(1 / np.abs(leaf).max(initial=1, where=np.isfinite(leaf)))
+            shares.append(1 / _largest_finite(leaf))
     if reads_context(learner):  # sums of squared features grow that much faster
         size = scale.feature_size if 0 < scale.feature_size < math.inf else 1
         shares += [size, 1 / size]

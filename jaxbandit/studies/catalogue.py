@@ -10,6 +10,7 @@ _GROUPS = {
     "Chapter 2 of Sutton & Barto": "EpsilonGreedy UCB GradientBandit Schedule",
     "Thompson sampling": """BetaThompson GaussianThompson NormalGammaThompson PoissonThompson
         ExponentialThompson""",
+    "Bayesian play": "Gittins KnowledgeGradient InformationDirected",
     "Other stochastic baselines": """Uniform ExploreThenCommit Softmax UCBTuned UCBV MOSS KLUCB IMED
         BayesUCB SuccessiveElimination""",
     "Adversarial": "Exp3 Exp3S Exp3IX TsallisINF",
