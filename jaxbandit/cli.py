@@ -121,7 +121,7 @@ def combine_(
     print(f"Wrote\n  {out}")
 
 
-_TABLES = ("published", "best-arm")  # our figures beside those in papers
+_TABLES = ("published", "best-arm", "two-coins")  # our figures beside published or exact ones
 
 
 @app.command()
@@ -148,9 +148,10 @@ def reproduce(
         from jaxbandit.results.export import export
         from jaxbandit.studies.best_arm import best_arm_table
         from jaxbandit.studies.published import published_table
+        from jaxbandit.studies.two_coins import two_coins_table
 
         out.mkdir(parents=True, exist_ok=True)
-        make = published_table if chosen == "published" else best_arm_table
+        make: Any = (published_table, best_arm_table, two_coins_table)[_TABLES.index(chosen)]
         _print_table(table := make(**options))
         export(table, path := out / f"{chosen}.csv")
         print(f"Wrote\n  {path}")

@@ -170,7 +170,10 @@ def test_reproduce_all(command, tmp_path, monkeypatch):
     printed = command("reproduce", "all", "--runs", "100", "--out", "here")
     assert {path.stem for path in (tmp_path / "here").glob("*.png")} == set(studies.names())
     assert (
-        len(studies.names()) == 14 and " 27.8 " in printed and " 8437 " in printed.replace(",", "")
+        len(studies.names()) == 15
+        and " 38.5623 " in printed
+        and " 27.8 " in printed
+        and " 8437 " in printed.replace(",", "")
     )
 
 
