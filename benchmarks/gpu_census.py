@@ -16,6 +16,7 @@ from unittest import mock
 import jax
 import numpy as np
 from jax.experimental import topologies
+from scipy import stats
 
 import jaxbandit as jb
 from benchmarks.catalogue import AGENTS, CONTEXTUAL_AGENTS, ENVIRONMENTS, SEVERAL_ARMS
@@ -43,6 +44,9 @@ device_description_str: "NVIDIA H100 80GB HBM3"
 _FREE_BYTES = 60 * 10**9  # JAX takes three quarters of a card
 _NO_KERNEL = set("parameter get-tuple-element tuple constant bitcast opt-barrier".split())
 _CALLED = {"while": r"body=\S+", "conditional": r"_computation.*", "call": r"to_apply=\S+"}
+_SLICING = {"slice", "dynamic-slice", "gather"}
+_IN_PLACE = {"dynamic-update-slice": 1, "scatter": -1}  # and which operand is written
+_REJECTED = 0.02  # of gamma proposals, at the small shapes that most arms keep
 _STEPS = 1000
 
 
@@ -74,20 +78,71 @@ def _compiled(run, frame):
 class Counts(NamedTuple):
     kernels: float = 0
     waits: float = 0  # times that the host reads a loop's or a branch's test
+    bytes: float = 0  # that kernels read and write
 
     def plus(self, other, times=1):
         return Counts(*(a + times * b for a, b in zip(self, other, strict=True)))
 
 
-class _Module:
-    """Optimised HLO. A loop of unknown length counts as one round, and a copy as a kernel."""
+class _Instruction(NamedTuple):
+    name: str
+    size: int  # of its result, in bytes
+    kind: str
+    operands: list[str]
+    rest: str
 
-    def __init__(self, text):
+
+def _parsed(line):
+    name, result, kind, rest = re.match(
+        r"\s*(?:ROOT )?(%\S+) = (.*?) ([a-z-]+)\((.*)", line
+    ).groups()
+    size = sum(
+        math.prod(map(int, filter(None, shape.split(",")))) * int(bits or 8) // 8
+        for bits, shape in re.findall(r"(?:pred|[a-z]+(\d+))\[([\d,]*)\]", result)
+    )
+    return _Instruction(name, size, kind, re.findall(r"%[\w.-]+", rest.partition(")")[0]), rest)
+
+
+def retry_rounds(lanes, draws, rejected):
+    """The rounds until the unluckiest lane has all its draws, if each round retries one of them."""
+    return stats.nbinom.isf(math.log(2) / lanes, draws, 1 - rejected)
+
+
+class _Module:
+    """Optimised HLO. A copy counts as a kernel, and a loop of unknown length as so many `rounds`."""
+
+    def __init__(self, text, rounds):
         found = re.findall(r"^(ENTRY )?(%\S+) \(.*?\{\n(.*?)^\}", text, re.M | re.S)
+        self.rounds = rounds
         self.bodies = {
-            "ENTRY" if entry else name: re.findall(r" = .*? ([a-z-]+)\((.*)", body)
+            "ENTRY" if entry else name: [_parsed(x) for x in body.splitlines() if " = " in x]
             for entry, name, body in found
         }
+        self.sizes = {x.name: x.size for body in self.bodies.values() for x in body}
+
+    def _touched(self, body, name, size):
+        """The bytes that a fusion reads of a value: only some, if it takes slices or overwrites it."""
+        total = 0
+        for reader in (x for x in body if name in x.operands):
+            if reader.kind in ("bitcast", "reshape"):
+                total += self._touched(body, reader.name, size) or size * (reader is body[-1])
+            elif reader.kind in _SLICING and reader.operands[0] == name:
+                total += reader.size
+            elif not (reader.kind in _IN_PLACE and reader.operands[0] == name):
+                total += size
+        return min(total, size)
+
+    def moved(self, kernel):
+        """The bytes that one kernel reads and writes."""
+        called = re.search(r"calls=(%[\w.-]+)", kernel.rest)
+        body = self.bodies[called[1]] if called else [kernel]
+        inputs = [x.name for x in body if x.kind == "parameter"] if called else kernel.operands
+        kept = sum(
+            x.size - self.sizes[x.operands[_IN_PLACE[x.kind]]] for x in body if x.kind in _IN_PLACE
+        )
+        return max(kernel.size - kept, 0) + sum(
+            self._touched(body, x, self.sizes[x]) for x in inputs
+        )
 
     def _inner(self, kind, rest):
         """The computations that an instruction runs."""
@@ -98,7 +153,7 @@ class _Module:
         """The body of the loop over chunks, and its branches for a broken and a whole chunk."""
 
         def within(name, wanted):
-            return [self._inner(kind, rest) for kind, rest in self.bodies[name] if kind == wanted]
+            return [self._inner(x.kind, x.rest) for x in self.bodies[name] if x.kind == wanted]
 
         ((block,),) = within("ENTRY", "while")
         ((chunk, broken, whole),) = (
@@ -111,14 +166,17 @@ class _Module:
 
     def count(self, name, skipping=None):
         total = Counts()
-        for kind, rest in self.bodies[name]:
+        for instruction in self.bodies[name]:
+            kind, rest = instruction.kind, instruction.rest
             if kind in _CALLED:
                 inner = [self.count(x, skipping) for x in self._inner(kind, rest) if x != skipping]
                 rounds = re.search(r'known_trip_count":\{"n":"(\d+)', rest)
-                total = total.plus(max(inner, default=Counts()), int(rounds[1]) if rounds else 1)
-                total = total.plus(Counts(kind == "while", 1), not (rounds or kind == "call"))
+                times = int(rounds[1]) if rounds else self.rounds if kind == "while" else 1
+                total = total.plus(max(inner, default=Counts()), times)
+                tests = 0 if rounds or kind == "call" else times + (kind == "while")
+                total = total.plus(Counts(kind == "while", 1), tests)
             elif kind not in _NO_KERNEL and not kind.endswith("-done"):
-                total = total.plus(Counts(1))
+                total = total.plus(Counts(1, 0, self.moved(instruction)))
         return total
 
 
@@ -134,15 +192,18 @@ def census(contenders, env, runs=2**18):
     for (run, frame), count in blocks.items():
         started = time.perf_counter()
         compiled, length = _compiled(run, frame)
-        seconds, module = time.perf_counter() - started, _Module(compiled.as_text())
+        seconds, text = time.perf_counter() - started, compiled.as_text()
+        module = _Module(text, retry_rounds(frame.lanes, 2 * env.arms, _REJECTED))
         (chunk, broken, whole), chunks = module.parts(), count * _STEPS / length
         within = Counts().plus(module.count(whole), chunks / steps)
-        total = Counts().plus(module.count("ENTRY", chunk), count)
-        total = total.plus(module.count(chunk, broken).plus(Counts(1, 1)), chunks)
+        total = Counts().plus(_Module(text, 1).count("ENTRY", chunk), count)
+        each_chunk = module.count(chunk, broken).plus(Counts(1, 1))
+        total = total.plus(each_chunk, chunks)
         row.update(
             {
                 "kernels a step": within.kernels,
                 "host waits a step": within.waits,
+                "bytes for a run's step": each_chunk.bytes * chunks / steps / frame.lanes,
                 "blocks": count,
                 "kernels in all": total.kernels,
                 "host waits in all": total.waits,
