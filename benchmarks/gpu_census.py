@@ -44,6 +44,7 @@ device_description_str: "NVIDIA H100 80GB HBM3"
 _FREE_BYTES = 60 * 10**9  # JAX takes three quarters of a card
 _NO_KERNEL = set("parameter get-tuple-element tuple constant bitcast opt-barrier".split())
 _CALLED = {"while": r"body=\S+", "conditional": r"_computation.*", "call": r"to_apply=\S+"}
+_REDUCING = {"reduce", "reduce-window", "dot", "custom-call"}
 _SLICING = {"slice", "dynamic-slice", "gather"}
 _IN_PLACE = {"dynamic-update-slice": 1, "scatter": -1}  # and which operand is written
 _REJECTED = 0.02  # of gamma proposals, at the small shapes that most arms keep
@@ -109,7 +110,7 @@ def retry_rounds(lanes, draws, rejected):
 
 
 class _Module:
-    """Optimised HLO. A copy counts as a kernel, and a loop of unknown length as so many `rounds`."""
+    """Optimised HLO. A copy counts as a kernel, and a loop of unknown length as `rounds`."""
 
     def __init__(self, text, rounds):
         found = re.findall(r"^(ENTRY )?(%\S+) \(.*?\{\n(.*?)^\}", text, re.M | re.S)
@@ -121,7 +122,7 @@ class _Module:
         self.sizes = {x.name: x.size for body in self.bodies.values() for x in body}
 
     def _touched(self, body, name, size):
-        """The bytes that a fusion reads of a value: only some, if it takes slices or overwrites it."""
+        """The bytes that a fusion reads of a value: only some, if it slices or overwrites it."""
         total = 0
         for reader in (x for x in body if name in x.operands):
             if reader.kind in ("bitcast", "reshape"):
@@ -140,9 +141,10 @@ class _Module:
         kept = sum(
             x.size - self.sizes[x.operands[_IN_PLACE[x.kind]]] for x in body if x.kind in _IN_PLACE
         )
-        return max(kernel.size - kept, 0) + sum(
-            self._touched(body, x, self.sizes[x]) for x in inputs
-        )
+        # Without a reduction, it reads at most one number of each input for each that it writes.
+        most = math.inf if any(x.kind in _REDUCING for x in body) else 8 * kernel.size
+        read = (min(self._touched(body, x, self.sizes[x]), most) for x in inputs)
+        return max(kernel.size - kept, 0) + sum(read)
 
     def _inner(self, kind, rest):
         """The computations that an instruction runs."""

@@ -7,16 +7,21 @@ import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxbandit.loop import summing
 from jaxbandit.loop.plan import KernelShape
 from jaxbandit.loop.stepping import Steps, in_rounds, one_by_one, row
 from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize.hoisting import drawing_together, hoist_steady, hoist_timed
 from jaxbandit.vectorize.program import Program, abstract, trace
 
+_CHEAPER_IN_STEP = (
+    16  # draws, beyond which an accelerator saves more bytes there than it saves kernels
+)
+
 
 class Chunk(NamedTuple):
     prelude: Program  # constants, carry -> steady: what no step changes
-    program: Program  # constants, steady, t, steps, ends, rows, carry -> carry, rows
+    program: Program  # constants, steady, t, steps, ends, rows, carry -> carry, rows or sums
     length: int  # the most steps
     rows: list[jax.ShapeDtypeStruct]  # space for the curves, then for each snapshot
 
@@ -31,7 +36,9 @@ def make_chunk(run: TracedRun, kernel_shape: KernelShape) -> Chunk:
     once, ahead, rest = Program(given, [], []), Program([*given, now], [], []), run.step
     if kernel_shape.rewrite:
         once, rest = hoist_steady(rest, given + kept)
-        ahead, rest = hoist_timed(rest, given + once.outputs, now)
+        ahead, rest = hoist_timed(
+            rest, given + once.outputs, now, np.inf if kernel_shape.on_cpu else _CHEAPER_IN_STEP
+        )
     prelude = Program(given + before, once.ops, once.outputs)
 
     observed = run.step.outputs[carried:] + run.snapshot.outputs
@@ -50,7 +57,8 @@ def make_chunk(run: TracedRun, kernel_shape: KernelShape) -> Chunk:
         rows: list[Array],
         carry: list[Array],
     ) -> Any:
-        draw = functools.partial(drawing_together, ahead, *constants, *steady)
+        together = functools.partial(drawing_together, ahead) if kernel_shape.on_cpu else ahead
+        draw = functools.partial(together, *constants, *steady)
         drawn = jax.vmap(draw)(t + 1 + lax.iota(np.int32, length))
 
         def arguments(i: Array, span: Array, carry: list[Any]) -> list[Any]:
@@ -60,11 +68,16 @@ def make_chunk(run: TracedRun, kernel_shape: KernelShape) -> Chunk:
             return run.snapshot(*constants, span, *curves, *carry)
 
         ready = Steps(rest, arguments, snapshot, t, ends)
-        any_count = functools.partial(one_by_one, ready, steps)
-        if kernel_shape.on_cpu:
-            return any_count(carry, rows)
-        whole = functools.partial(in_rounds, ready)
-        return lax.cond(steps == length, whole, any_count, carry, rows)
+        if not kernel_shape.in_rounds:
+            return one_by_one(ready, steps, carry, rows)
+        summed = functools.partial(summing.over_lanes, kernel_shape.configs)
+
+        def broken(carry: list[Array], rows: list[Array]) -> Any:
+            carry, (table, *kept) = one_by_one(ready, steps, carry, rows)
+            return carry, [summed(table), *kept]
+
+        whole = functools.partial(in_rounds, ready, summed)
+        return lax.cond(steps == length, whole, broken, carry, rows)
 
     rows = [jax.ShapeDtypeStruct((length, run.curves.size), np.float64)]
     rows += [jax.ShapeDtypeStruct((length, *x.shape), x.dtype) for x in run.snapshot.outputs]

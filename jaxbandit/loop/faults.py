@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxbandit.loop.overflow import FAILED_DRAW, OVERFLOW
-from jaxbandit.vectorize.program import Op, Program, Var
+from jaxbandit.vectorize.program import Program, Var
 
 REPEATED_ARM = FAILED_DRAW + 1
 _LIBRARIES = tuple(
@@ -70,13 +70,9 @@ _CHANGES_ENTRIES = frozenset({"scatter-add", "scatter-sub", "scatter-mul"})
 _SMALL = 256  # numbers, which cost little to test whole
 
 
-def _maker(program: Program, var: Var) -> Op | None:
-    return next((op for op in program.ops if var in op.outputs), None)
-
-
 def _alternatives(step: Program, var: Var) -> set[Var | None]:
     """Return the values among which this one is only chosen. None stands for new work."""
-    if (op := _maker(step, var)) and op.name == "select_n":
+    if (op := step.maker(var)) and op.name == "select_n":
         return set(op.inputs[1:])
     if op and op.name == "cond":
         place = op.outputs.index(var)
@@ -112,7 +108,7 @@ def nan_witnesses(step: Program, leaf: int, leaves: int, rewrite: bool) -> list[
     if _alternatives(step, new) <= {old, *step.outputs[:leaves]} or _keeps_nan(step, old, new):
         return []
     written, var = [], new
-    while (op := _maker(step, var)) and op.name.startswith(("scatter", "dynamic_update_slice")):
+    while (op := step.maker(var)) and op.name.startswith(("scatter", "dynamic_update_slice")):
         written.append(op.inputs[1 if op.name == "dynamic_update_slice" else 2])
         var = op.inputs[0]
         if op.name == "scatter" and op.params["update_jaxpr"] is not None:

@@ -185,7 +185,7 @@ class Kernel:
         )
         runs = jnp.clip(stage.runs - index * kernel_shape.width, 0, kernel_shape.width)
         padding = _places(run, kernel_shape).astype(np.int32)[None] >= runs[:, None]
-        real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))  # a mask of bits
+        block.real = block.stored(jnp.where(padding, np.uint64(0), ~np.uint64(0)))
 
         key = (
             philox.key(call_args.seed, 0, block.runs[0]) if self.key_kind is SAME else jnp.uint64(0)
@@ -208,10 +208,10 @@ class Kernel:
             ends = lax.dynamic_slice(record_at, (slot,), (length + 1,))
             given = [*steady, Value(t), Value(steps), Value(ends)]
             out = call(self.chunk.program, given + [Value(x, VARIES) for x in scratch], carry)
-            rows = [block.lanes(value) for value in out[len(carry) :]]
+            curves, kept = out[len(carry)], list(map(block.lanes, out[len(carry) + 1 :]))
+            rows = [scratch[0] if kernel_shape.in_rounds else block.lanes(curves), *kept]
             filled = jnp.sum((t < ends) & (ends <= t + steps), dtype=np.int32)
-            curves, *kept = rows
-            sums = summing.add_rows(block, sums, curves, slot, filled, real, runs, index == 0)
+            sums = summing.add_rows(block, sums, curves, slot, filled, runs, index == 0)
             snapshots = {
                 name: lax.dynamic_update_slice(
                     table, x[None], (index, slot, *[zero] * (x.ndim - 1))

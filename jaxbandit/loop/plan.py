@@ -39,6 +39,11 @@ class KernelShape(NamedTuple):
     def lanes(self) -> int:
         return self.configs * self.width
 
+    @property
+    def in_rounds(self) -> bool:
+        """Whether steps go in rounds, whose curves are summed over the lanes at once."""
+        return self.rewrite and not self.on_cpu
+
     def chunk(self, bytes_per_step: int) -> int:
         """Return how many steps' draws are made at once: a number that divides a round horizon."""
         fits = self.chunk_bytes // (max(bytes_per_step, 1) * self.lanes)

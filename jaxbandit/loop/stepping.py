@@ -61,10 +61,13 @@ def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]
     return lax.fori_loop(np.int32(0), count, step, (carry, rows, np.int32(0)))[:2]
 
 
-def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
+def in_rounds(
+    steps: Steps, summed: Callable[[Array], Array], carry: list[Array], rows: list[Array]
+) -> Any:
     """Loop over a whole chunk. With a fixed count, the host need not read the loop's test.
 
     Where the step is small enough to take apart, several make a round and share their kernels.
+    A round's curves are `summed` over the lanes at once, since to keep them would copy them.
     """
     length, program = len(steps.ends) - 1, steps.program
     due, places = steps.ends[1:] - (steps.t + 1), lax.iota(np.int32, length)
@@ -84,7 +87,7 @@ def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
         return [scalars.objects(x, to.shape) if isinstance(x, list) else x for x, to in pairs]
 
     def one_round(state: list[Any], first: Array) -> Any:
-        now, seen = taken(state), list[Array]()
+        now, seen = taken(state), list[Any]()
         for i in range(each):
             if i == each // 2 > 0:  # the old state is then free to be overwritten, with no copy
                 state, seen = lax.optimization_barrier((held(now), seen))
@@ -93,13 +96,13 @@ def in_rounds(steps: Steps, carry: list[Array], rows: list[Array]) -> Any:
             args = steps.arguments(first + i, span, now)
             out = scalars.evaluate(program, args, steps.t >> 31) if fits else program(*args)
             now, curves = out[: len(carry)], list(map(scalars.whole, out[len(carry) :]))
-            if rows[1:]:
-                curves += steps.snapshot(span, curves, list(map(scalars.whole, now)))
-            seen += [x.astype(np.float64).ravel() for x in curves]
-        return held(now), jnp.concatenate(seen)
+            kept = steps.snapshot(span, curves, list(map(scalars.whole, now))) if rows[1:] else []
+            seen.append((curves, kept))
+        by_step, kept = zip(*seen, strict=True)
+        flat = [x.astype(np.float64).ravel() for step in by_step for x in step]
+        sums = summed(jnp.concatenate(flat).reshape(each, -1))
+        return held(now), [sums, *map(jnp.stack, zip(*kept, strict=True))]
 
     state, seen = lax.scan(one_round, held(carry), places[::each])
-    picked = seen.reshape(length, -1).at[due].get(mode="clip")
-    parts = jnp.split(picked, np.cumsum([x.size // length for x in rows[:-1]]), 1)
-    rows = [x.reshape(to.shape).astype(to.dtype) for x, to in zip(parts, rows, strict=True)]
-    return list(map(scalars.whole, taken(state))), rows
+    picked = [x.reshape(length, *x.shape[2:]).at[due].get(mode="clip") for x in seen]
+    return list(map(scalars.whole, taken(state))), picked

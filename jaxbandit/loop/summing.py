@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit.loop.run_results import joined_sums
-from jaxbandit.vectorize.lanes import Block, as_bits, from_bits
+from jaxbandit.vectorize.lanes import Block, Value, across_lanes, as_bits, from_bits
 
 
 def packed(arrays: Sequence[Array], width: int) -> Array:
@@ -24,29 +24,36 @@ def _lane_sums(deviation: Array, on_cpu: bool) -> tuple[Array, Array]:
     return sum(parts[1:], parts[0]).sum(-1), sum((x * x for x in parts[1:]), parts[0] ** 2).sum(-1)
 
 
-def add_rows(
-    block: Block,
-    sums: Array,
-    curves: Array,
-    slot: Array,
-    filled: Array,
-    real: Array,
-    runs: Array,
-    first: Array,
-) -> Array:
-    """Add the `filled` first rows of the curves at `slot`, for each config's `real` lanes.
+def _block_sums(block: Block, curves: Array) -> Array:
+    """Turn (rows, curves, lanes) into (rows, configs, 3, curves), over the block's real lanes.
 
-    A block is shifted by its first run, to keep the squares small. Later blocks join the
-    task's `first`.
+    Each config is shifted by its first run, to keep the squares small.
+    """
+    x = curves.reshape(*curves.shape[:2], *block.real.shape)
+    deviation = from_bits(as_bits(x - x[..., :1]) & block.real[None, None], np.float64)
+    own = jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1)
+    return block.stored(jnp.moveaxis(own, -1, 1))
+
+
+def over_lanes(configs: int, curves: Array) -> Array:
+    """Do the same from within one run's program."""
+    shape = len(curves), configs, 3, curves.shape[1]
+    return across_lanes.bind(curves, function=_block_sums, shape=shape)
+
+
+def add_rows(
+    block: Block, sums: Array, rows: Value, slot: Array, filled: Array, runs: Array, first: Array
+) -> Array:
+    """Add the `filled` first rows at `slot`: curves, or their sums `over_lanes`.
+
+    Later blocks join the task's `first`.
     """
     zero = np.int32(0)
     corner = zero, slot, zero, zero
 
     def add(sums: Array) -> Array:
-        x, count = curves.reshape(*curves.shape[:2], *real.shape), runs[:, None, None]
-        deviation = from_bits(as_bits(x - x[..., :1]) & real[None, None], np.float64)
-        own = jnp.stack([x[..., 0], *_lane_sums(deviation, block.on_cpu)], 1)
-        own = block.stored(jnp.moveaxis(own, -1, 0))
+        own = _block_sums(block, block.lanes(rows)) if len(rows.shape) == 2 else rows.array
+        own, count = jnp.swapaxes(own, 0, 1), runs[:, None, None]
         old = lax.dynamic_slice(sums, corner, own.shape)
         joined = joined_sums(old, own, count.astype(np.float64), jnp)
         counts = (lax.broadcasted_iota(np.int32, old.shape, 1) < filled) & (count[..., None] > 0)

@@ -1,5 +1,6 @@
 """Exact gamma and Beta draws by Marsaglia and Tsang's rejection method (2000)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -34,11 +35,16 @@ def _gamma_from_one(key: Array, shape: Array) -> Array:
 
     def retry(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         draws, pending, attempt = carry
-        first = pending & -pending
-        chosen = first[:, None] == bits
-        again = _attempt(jax.random.fold_in(key, attempt), jnp.where(chosen, shapes, 0).sum(1))
-        pending = jnp.where(again < 0, pending, pending ^ first)
-        return jnp.where(chosen, again[:, None], draws), pending, attempt + 1
+        first, own_key = pending & -pending, jax.random.fold_in(key, attempt)
+        if len(shapes) == 1:  # one entry can be read and written alone
+            place = 31 - lax.clz(first[0] | 1).astype(jnp.int32)
+            again = _attempt(own_key, shapes[0].at[place].get(mode="promise_in_bounds")[None])
+            draws = draws.at[:, place].set(again, wrap_negative_indices=False)
+        else:
+            chosen = first[:, None] == bits
+            again = _attempt(own_key, jnp.where(chosen, shapes, 0).sum(1))
+            draws = jnp.where(chosen, again[:, None], draws)
+        return draws, jnp.where(again < 0, pending, pending ^ first), attempt + 1
 
     draws = _attempt(jax.random.fold_in(key, 0), shapes)
     start = (draws, bitsets.pack(draws < 0), jnp.uint32(1))
@@ -46,39 +52,45 @@ def _gamma_from_one(key: Array, shape: Array) -> Array:
     return draws.reshape(-1)[: shape.size].reshape(shape.shape)
 
 
-def _factors(key: Array, shape: Any) -> tuple[Array, Array]:
-    """Make a gamma draw as G exp(L). Below shape 1 the draw itself can underflow, but L cannot."""
+def _drawn(
+    key: Array,
+    shape: Any,
+    of_main: Callable[[Array], Array],
+    scaled: Callable[[Array, Array], Array],
+) -> Array:
+    """Make gamma draws as G exp(L), and return `scaled(of_main(G), L)`.
+
+    L is 0 from shape 1 up. Below that the draw itself can underflow, but L cannot.
+    """
     shape = lax.stop_gradient(jnp.asarray(shape, float))
     main_key, small_key = jax.random.split(key)
-    small = shape < 1
 
-    def log_factor() -> Array:
+    def with_small_shapes(value: Array) -> Array:
         factor = jnp.log(uniform(small_key, shape.shape)) / shape
-        return jnp.where(small, jnp.where(shape > 0, factor, jnp.nan), 0)
+        return scaled(value, jnp.where(shape < 1, jnp.where(shape > 0, factor, jnp.nan), 0))
 
-    main = _gamma_from_one(main_key, jnp.where(small, jnp.abs(shape) + 1, shape))
-    return main, lax.cond(small.any(), log_factor, lambda: jnp.zeros_like(shape))
+    value = of_main(_gamma_from_one(main_key, jnp.where(shape < 1, jnp.abs(shape) + 1, shape)))
+    is_small = 1 - shape > 0  # as `shape < 1`, whose mask XLA would keep in memory for both uses
+    return lax.cond(is_small.any(), with_small_shapes, lambda value: value, value)
 
 
 @jax.jit
 def gamma(key: Array, shape: Any) -> Array:
     """Make one Gamma(shape, 1) draw for each shape."""
-    main, log_factor = _factors(key, shape)
-    return main * jnp.exp(log_factor)
+    return _drawn(key, shape, lambda main: main, lambda main, log: main * jnp.exp(log))
 
 
 @jax.jit
 def log_gamma(key: Array, shape: Any) -> Array:
     """Return the logarithm of a gamma draw, finite however small the shape."""
-    main, log_factor = _factors(key, shape)
-    return jnp.log(main) + log_factor
+    return _drawn(key, shape, jnp.log, jnp.add)
 
 
 @jax.jit
 def logit_beta(key: Array, alpha: Any, beta: Any) -> Array:
     """Draw ln(X / (1 - X)) of a Beta X. It keeps apart draws that would round to 0 or 1."""
-    main, log_factor = _factors(key, jnp.stack(jnp.broadcast_arrays(alpha, beta)))
-    return jnp.log(main[0] / main[1]) + (log_factor[0] - log_factor[1])
+    shapes = jnp.stack(jnp.broadcast_arrays(alpha, beta))
+    return _drawn(key, shapes, lambda g: jnp.log(g[0] / g[1]), lambda x, log: x + (log[0] - log[1]))
 
 
 @jax.jit

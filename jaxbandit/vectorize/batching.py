@@ -12,11 +12,12 @@ from jax import Array, lax
 from jaxbandit.vectorize import in_place, philox, reuse, variation
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Kind, Value, any_lane, fresh
 from jaxbandit.vectorize.primitives import COSTLY, COSTLY_SIZE, LOOPS, SMALL_STATE
-from jaxbandit.vectorize.program import Op, Program
+from jaxbandit.vectorize.program import Op, Program, Var
 from jaxbandit.vectorize.rules import alone, indexing
 from jaxbandit.vectorize.rules.table import RULES
 
 _LIGHT_STATE = 4096  # elements that an accelerator would rather select between than branch on
+_MANY_DRAWS = 16  # for each run, which an accelerator would rather skip
 
 
 def evaluate(
@@ -24,7 +25,7 @@ def evaluate(
 ) -> list[Value]:
     """Run the program for a block. A scatter in `masks` writes only in the lanes of its mask."""
     block = dataclasses.replace(block, last_access=())
-    shared, targets = reuse.shared_ops(program), in_place.overwritten(program)
+    shared, targets = reuse.shared_ops(program, block.on_cpu), in_place.overwritten(program)
 
     def apply(op: Op, values: list[Value]) -> list[Value]:
         if masks and op in masks:
@@ -61,8 +62,10 @@ def _apply(
     block: Block, program: Program, op: Op, args: list[Value], out: list[Kind]
 ) -> Sequence[Array]:
     arrays = [arg.array for arg in args]
+    if op.name == "across_lanes":
+        return [op.params["function"](block, block.lanes(args[0]))]
     is_shared, is_alone = all(arg.kind is SAME for arg in args), block.width == 1
-    if is_shared and not (is_alone and op.name in ("cond", "while", "scan")):
+    if is_shared and not ((is_alone or not block.on_cpu) and op.name in ("cond", "while", "scan")):
         rule = alone.RULES.get(op.name) if is_alone else indexing.shared_scatter
         return (rule and rule(block, op, args)) or op.bind(*arrays)
     if op.name == "cond":
@@ -114,8 +117,9 @@ def _is_worth_skipping(block: Block, branch: Program) -> bool:
         return True
     ops = list(branch.walk())
     size = sum(var.size for op in ops for var in op.outputs)
-    # On an accelerator the test would make each step wait for the host.
-    return block.on_cpu and (size > COSTLY_SIZE or any(op.name in COSTLY for op in ops))
+    if not block.on_cpu:  # the test makes each step wait for the host
+        return sum(op.outputs[0].size for op in ops if op.name == "random_bits") >= _MANY_DRAWS
+    return size > COSTLY_SIZE or any(op.name in COSTLY for op in ops)
 
 
 def _kept_when_false(op: Op) -> list[int] | None:
@@ -128,6 +132,14 @@ def _kept_when_false(op: Op) -> list[int] | None:
     return None
 
 
+def _write_into(program: Program, old: Var, new: Var) -> Op | None:
+    """Return the scatter that turns `old` into `new`, if there is one that a lane can skip."""
+    op = program.maker(new)
+    if op and op.name in indexing.COMBINE and op.inputs[0] is old:
+        return op if op.params["mode"] is lax.GatherScatterMode.FILL_OR_DROP else None
+    return None
+
+
 def _only_writes(op: Op, args: list[Value], kept: list[int]) -> dict[int, Op]:
     """Find the scatter behind each large output, if the change is no more than such writes.
 
@@ -135,18 +147,9 @@ def _only_writes(op: Op, args: list[Value], kept: list[int]) -> dict[int, Op]:
     """
     change, writes = op.bodies["branches"][1], {}
     for i, var in enumerate(change.outputs):
-        maker = next((x for x in change.ops if var in x.outputs), None)
-        is_write = (
-            maker and maker.name in indexing.COMBINE and maker.inputs[0] is change.inputs[kept[i]]
-        )
-        if (
-            maker
-            and is_write
-            and maker.params["mode"] is lax.GatherScatterMode.FILL_OR_DROP
-            and args[1 + kept[i]].kind is VARIES
-            and var.size > SMALL_STATE
-        ):
-            writes[i] = maker
+        write = _write_into(change, change.inputs[kept[i]], var)
+        if write and args[1 + kept[i]].kind is VARIES and var.size > SMALL_STATE:
+            writes[i] = write
     others = [x for x in change.walk() if x not in writes.values()]
     is_light = sum(var.size for x in others for var in x.outputs) <= COSTLY_SIZE
     return (
@@ -221,8 +224,8 @@ def _while(block: Block, op: Op, args: list[Value], loop: variation.WhileKinds) 
         kind = SAME if loop.together else VARIES
         return _call(block, test, args[:a] + _values(carry, loop.carry), [kind])[0]
 
-    def advance(carry: list[Array]) -> list[Array]:
-        moved = evaluate(block, body, fresh(args[a:b]) + _values(carry, loop.carry))
+    def advance(carry: list[Array], masks: dict[Op, Array] | None = None) -> list[Array]:
+        moved = evaluate(block, body, fresh(args[a:b]) + _values(carry, loop.carry), masks)
         for value, var in zip(moved, test.inputs[a:], strict=True):
             if var in test.used:  # or the test would compute it again
                 reuse.store_if_long(block, value)
@@ -231,10 +234,16 @@ def _while(block: Block, op: Op, args: list[Value], loop: variation.WhileKinds) 
     if loop.together:
         return lax.while_loop(goes_on, advance, start)
 
+    # A run that has left the loop skips a write, so that no choice between whole arrays is needed.
+    ends = zip(body.inputs[b - a :], body.outputs, loop.frozen, strict=True)
+    writes = [_write_into(body, old, new) if frozen else None for old, new, frozen in ends]
+    chosen = [frozen and not write for frozen, write in zip(loop.frozen, writes, strict=True)]
+
     def advance_active(state: tuple[Array, list[Array]]) -> tuple[Array, list[Array]]:
         active, carry = state[0] != 0, state[1]
-        moves = zip(advance(carry), carry, loop.frozen, strict=True)
-        carry = [_where(block, active, new, old) if frozen else new for new, old, frozen in moves]
+        moved = advance(carry, dict.fromkeys(filter(None, writes), active))
+        moves = zip(moved, carry, chosen, strict=True)
+        carry = [_where(block, active, new, old) if choose else new for new, old, choose in moves]
         return (active & goes_on(carry)).astype(np.int32), carry
 
     state = (goes_on(start).astype(np.int32), start)

@@ -46,8 +46,13 @@ def _may_precede(op: Op) -> bool:
     return op.is_pure and not grows and op.name not in ("cond", "while")
 
 
-def hoist_timed(step: Program, constants: list[Var], t: Var) -> tuple[Program, Program]:
-    """Split off what depends on t but on no state, to be computed for many steps at once."""
+def hoist_timed(
+    step: Program, constants: list[Var], t: Var, most: float
+) -> tuple[Program, Program]:
+    """Split off what depends on t but on no state, to be computed for many steps at once.
+
+    A draw of over `most` numbers stays in the step.
+    """
     steady, timed = set(constants), {t}
     drawn = {var for var in constants if var.is_key}
     moved = set()
@@ -57,6 +62,8 @@ def hoist_timed(step: Program, constants: list[Var], t: Var) -> tuple[Program, P
             steady.update(op.outputs)
         elif all(var in steady or var in timed for var in variables) and _may_precede(op):
             if drawn.isdisjoint(variables) and any(var.size > _LARGE for var in op.outputs):
+                continue
+            if op.name == "random_bits" and op.outputs[0].size > most:
                 continue
             timed.update(op.outputs)
             moved.add(op)

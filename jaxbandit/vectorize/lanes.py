@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend import core
 
 from jaxbandit.vectorize import philox
 
@@ -25,6 +26,10 @@ class Kind(enum.Enum):
 
 
 SAME, PATH, VARIES = Kind
+
+# Within one run's program, `function(block, the lanes of x)`, which all runs then share.
+across_lanes = core.Primitive("across_lanes")
+across_lanes.def_abstract_eval(lambda x, function, shape: x.update(shape=shape))
 
 
 @dataclasses.dataclass(eq=False)
@@ -79,6 +84,7 @@ class Block:
     on_cpu: bool
     chosen: Array | None = None
     copies: int = 1
+    real: Any = None  # (copies, runs): all bits set in the lanes that are not padding
     last_access: Sequence[Array] = ()  # to a large array in the present program, if any
 
     @property
@@ -88,11 +94,11 @@ class Block:
         return self.first_run + np.tile(philox.lane_order(self.width // self.copies), self.copies)
 
     def random_bits(self, path: Array, width: int, shape: tuple[int, ...]) -> Array:
+        if not self.on_cpu:  # sharing the cipher's words would pass them through memory
+            return philox.own_bits(self.seed, path, self.runs, width, shape)
         if self.chosen is None:
-            runs = self.width // self.copies
-            bits = philox.block_bits(self.seed, path, self.first_run, runs, width, shape)
-            return bits if self.copies == 1 else jnp.tile(bits, self.copies)
-        return philox.chosen_bits(self.seed, path, self.chosen, width, shape)
+            return philox.block_bits(self.seed, path, self.first_run, self.width, width, shape)
+        return philox.own_bits(self.seed, path, self.chosen, width, shape, stored=True)
 
     def lanes(self, value: Value) -> Array:
         """Return the value with a lane axis, whatever its kind."""

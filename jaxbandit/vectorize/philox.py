@@ -186,21 +186,26 @@ def block_bits(
     return _in_width(words, width)
 
 
-@jax.jit(static_argnums=(3, 4))
-def chosen_bits(seed: Seed, path: Array, runs: Array, width: int, shape: tuple[int, ...]) -> Array:
-    """Return the bits of any runs.
+@jax.jit(static_argnums=(3, 4), static_argnames="stored")
+def own_bits(
+    seed: Seed, path: Array, runs: Array, width: int, shape: tuple[int, ...], stored: bool = False
+) -> Array:
+    """Return the bits of any runs. They share no call of the cipher, so it costs four times more.
 
-    They share no call of the cipher, so it costs four times more.
+    Unless they are `stored`, XLA may compute them within the loop that reads them.
     """
     path, element = _spread(path, shape, u32)
-    full = (*path.shape, len(runs))
-    counters = (jnp.broadcast_to(x[..., None], full) for x in in_one_pass(element, *halves(path)))
-    run, counted = jnp.broadcast_to(runs, full), tuple(counters)
+    full, counters = (*path.shape, len(runs)), (element, *halves(path))
+    counted = [
+        jnp.broadcast_to(x[..., None], full)
+        for x in (in_one_pass(*counters) if stored else counters)
+    ]
+    run = jnp.broadcast_to(runs, full)
     odd, high = run & u32(1) != 0, run & u32(2) != 0
 
     def words(half: int) -> Array:
         a, b, c, d = _cipher(seed, (run // u32(WORDS), *counted), half)
         own = lax.select(high, lax.select(odd, d, c), lax.select(odd, b, a))
-        return lax.optimization_barrier(in_one_pass(own)[0])
+        return lax.optimization_barrier(in_one_pass(own)[0]) if stored else own
 
     return _in_width(words, width)

@@ -138,6 +138,9 @@ class Program:
     def has_mutable_arrays(self) -> bool:
         return any(op.name in _MAKES_MUTABLE for op in self.walk())
 
+    def maker(self, var: Var) -> Op | None:
+        return next((op for op in self.ops if var in op.outputs), None)
+
     def walk(self) -> Iterator[Op]:
         for op in self.ops:
             yield from op.walk()

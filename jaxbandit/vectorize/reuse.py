@@ -54,13 +54,13 @@ def account(
     )
     if shared is None or cost < shared:
         return
-    if op.name in _STORED_BY_XLA:
+    if block.on_cpu and op.name in _STORED_BY_XLA:
         results[0].cost = 0
     elif rounds or (block.on_cpu and results[0].kind is VARIES and cost > _CHEAP):
         block.store(results[0])
 
 
-def shared_ops(program: Program) -> dict[Op, int]:
+def shared_ops(program: Program, on_cpu: bool) -> dict[Op, int]:
     """Return the operations whose result several of XLA's loops read, and from what cost that
     matters."""
     loops: dict[Var, set[object]] = collections.defaultdict(set)
@@ -72,7 +72,7 @@ def shared_ops(program: Program) -> dict[Op, int]:
         if op.name in ELEMENTWISE or op.name in _FREE:
             readers = set().union(*(loops[var] for var in op.outputs))
             # XLA gives a division a loop of its own if its result is read twice.
-            is_apart = op.name in _STORED_BY_XLA and reads[op.outputs[0]] > 1
+            is_apart = on_cpu and op.name in _STORED_BY_XLA and reads[op.outputs[0]] > 1
             if len(readers) == 1 and not is_apart:
                 loop = readers
             elif len(op.outputs) == 1:  # storing an output means copying it

@@ -28,7 +28,7 @@ def settle(carry: Sequence[Kind], step: Callable[[list[Kind]], Sequence[Kind]]) 
 
 def of_outputs(program: Program, op: Op, args: list[Kind]) -> list[Kind]:
     count = len(op.outputs)
-    if all(kind is SAME for kind in args):
+    if all(kind is SAME for kind in args) or op.name == "across_lanes":
         return [SAME] * count
     if op.name in ON_PATHS and args[0] is PATH and all(kind is SAME for kind in args[1:]):
         return [PATH] * count

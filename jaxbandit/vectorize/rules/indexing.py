@@ -19,7 +19,7 @@ from jaxbandit.vectorize.lanes import SAME, VARIES, Block, Value, as_bits, from_
 from jaxbandit.vectorize.program import Op
 from jaxbandit.vectorize.rules import reducing
 
-_MASKED = 32  # the most positions for which a mask wins
+_MASKED = {True: 32, False: 16}  # the most positions for which a mask wins, by `on_cpu`
 Mode = lax.GatherScatterMode
 Position = dict[int, Value]  # an index for each indexed axis
 Combine = Callable[[Array, Array], Array]
@@ -84,7 +84,7 @@ def _read(block: Block, source: Value, position: Position) -> Array:
         return in_place.note_read(
             block, source, lax.dynamic_slice(x, _corner(position, x.ndim), (*window, block.width))
         )
-    if math.prod(shape[axis] for axis in position) <= _MASKED:
+    if math.prod(shape[axis] for axis in position) <= _MASKED[block.on_cpu]:
         bits = as_bits(block.lanes(source))
         hit = lax.select(_hits(block, position, shape), bits, jnp.zeros_like(bits))
         total = reducing.over_axes(block, "reduce_sum", hit, tuple(position))
@@ -115,7 +115,7 @@ def _write(
     update = Value(block.lanes(new).reshape(*window, block.width), VARIES, new.cost)
     size = math.prod(shape[axis] for axis in position)
     few_lanes = block.on_cpu and block.width <= 8  # then writing each one beats a mask
-    if size <= _MASKED and not (_is_shared(position) or few_lanes):
+    if size <= _MASKED[block.on_cpu] and not (_is_shared(position) or few_lanes):
         if clip:
             position = clamped
         elif any(index.array.dtype != np.int32 for index in position.values()):
