@@ -61,6 +61,7 @@ SECTIONS = {
         scaling.large_studies,
         scaling.tools,
         scaling.start_up,
+        scaling.host_work,
         scaling.gpu_census,
     )
 }

@@ -1,10 +1,13 @@
 """How time and memory grow with a study's size."""
 
+import functools
 import importlib.util
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,7 +16,10 @@ from matplotlib.figure import Figure
 
 import jaxbandit as jb
 from benchmarks.measuring import RUNS, SIX, once, problem, python, rate, warm
-from jaxbandit import agents
+from jaxbandit import agents, envs
+from jaxbandit.execution import machine
+from jaxbandit.execution.compiling import CompiledLoop
+from jaxbandit.loop.plan import Accelerators
 
 _CURVES = ("epsilon_greedy", "ucb", "gradient", "beta_thompson")
 
@@ -146,3 +152,34 @@ def gpu_census():
         sys.exit('gpu_census needs a CUDA compiler: pip install ".[census]"')
     rows = python("-m", "benchmarks.gpu_census", JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1")
     return pd.DataFrame(json.loads(rows)).T
+
+
+def host_work():
+    """The host's seconds for 10⁹ steps in an H100's layout, with a loop that does nothing"""
+    values, testbed = np.linspace(0.01, 1, 1000), problem(False)
+    studies = {
+        "one agent": (agents.EpsilonGreedy(), testbed, 10**6),
+        "1,000 agents": (jb.grid(agents.EpsilonGreedy, epsilon=values), testbed, 1000),
+        "1,000 environments": (
+            agents.EpsilonGreedy(),
+            jb.grid(envs.Gaussian, means=testbed.means, sd=values),
+            1000,
+        ),
+    }
+
+    def idle(loop):
+        loop.function = lambda numbers, record_at, asked, state: (state._replace(block=1), None)
+        loop.empty_state = functools.cache(loop.empty_state)
+
+    with (
+        mock.patch.dict(os.environ, JAXBANDIT_CACHE="off"),
+        mock.patch.object(machine, "cards", lambda: Accelerators(1, 60 * 10**9)),
+        mock.patch.object(CompiledLoop, "compile", lambda loop: loop.function or idle(loop)),
+    ):
+        seconds = pd.Series(
+            {
+                name: warm(jb.simulate, *x, runs=runs, steps=1000)
+                for name, (*x, runs) in studies.items()
+            }
+        )
+    return pd.DataFrame({"seconds": seconds, "time / one agent's": seconds / seconds.iloc[0]})

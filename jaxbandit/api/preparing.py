@@ -1,6 +1,7 @@
 """Prepares a study's cells for the engine."""
 
 import contextlib
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
 from jaxbandit.core.interaction import Precision
 from jaxbandit.core.stop_rule import StopRule
-from jaxbandit.execution import machine
+from jaxbandit.execution import machine, remote
 from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import traced_run
 from jaxbandit.loop.freshness import CodeVersion
@@ -31,9 +32,12 @@ def _forced(dtype: Any) -> bool | None:
 class Preparer:
     """Makes the cells of one call, sampling each environment and tracing each structure once."""
 
-    def __init__(self, seed: int, dtype: Any = None, rewrite: bool = True) -> None:
+    def __init__(
+        self, seed: int, dtype: Any = None, rewrite: bool = True, executor: Executor | None = None
+    ) -> None:
         self.seed, self.forced, self.rewrite = seed, _forced(dtype), rewrite
-        self.version, self.cards = CodeVersion(), machine.cards()
+        self.version = CodeVersion()
+        self.cards = remote.workers_cards(executor) if executor else machine.cards()
         self._scales: dict[tuple[int, int], tuple[RewardScale, Environment]] = {}
         self._known: dict[Any, Any] = {}
         self._arrays: dict[Any, Any] = {}
@@ -65,9 +69,8 @@ class Preparer:
             plan = make_plan(run, parts.env.arms, runs, len(record_at), self.cards)
             # A block's state is held three times: blank, before a call and after it.
             size = 3 * (plan.kernel_shape.width * run.carry_bytes + run.shared_bytes)
-            machine.require_memory(
-                size, f"The state of {name}", "Use fewer arms, or a shorter window."
-            )
+            advice = "Use fewer arms, or a shorter window."
+            machine.require_memory(size, f"The state of {name}", advice, self.cards)
             found = self._known[static, options, runs] = run, plan
         return Cell(
             Job(name, parts, options, found[1], record_at, self.seed, levels), found[0], numbers

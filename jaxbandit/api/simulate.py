@@ -109,7 +109,7 @@ def simulate(
     pairings = {n: _pairings(named_agents, named_envs, n, stop) for n in horizons}
     for n, pairs in pairings.items():
         recording.add_unasked([stop, *(x.agent for _, x in pairs)], named_envs.values(), n)
-    preparer = Preparer(seed, dtype, rewrite=not plain_vmap)
+    preparer = Preparer(seed, dtype, not plain_vmap, executor)
     keeper = store if isinstance(store, Store | None) else Store(store)
     first = horizons[0]
     tracing = trace_recorder(preparer, [x for _, x in pairings[first]], first) if traced else None
@@ -134,7 +134,8 @@ def simulate(
     collectors = {n: collect.Collector(cells[n], runs) for n in horizons}
     size = sum(part.size for part in collectors.values()) * (1 + by_horizon)
     require_memory(size + collectors[horizons[-1]].spare, "The result", collect.LESS)
-    tracer = tracing and Traces(preparer, cells[first], traced, tracing)
+    here = Preparer(seed, dtype, not plain_vmap) if tracing and executor else preparer
+    tracer = tracing and Traces(here, cells[first], traced, tracing)
     everything = list(itertools.chain(*cells.values()))
     with running(everything, range(runs), progress, keeper, executor, threads) as finished:
         from jaxbandit.results import combining, labels  # xarray loads while the programs compile

@@ -36,7 +36,7 @@ def tracing_cell(
     # A block's lanes are held three times: blank, before and after a call.
     shape = cell.job.plan.kernel_shape
     size = 3 * shape.width * shape.blocks * cell.run.kept_bytes(shape.records)
-    require_memory(size, "The trace", "Trace fewer steps.")
+    require_memory(size, "The trace", "Trace fewer steps.", preparer.cards)
     return cell
 
 

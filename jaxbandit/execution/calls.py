@@ -1,10 +1,13 @@
 """Calls a task's compiled loop, and reads what each run has in it."""
 
 import collections
+import threading
 import time
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxbandit.execution import sharing
@@ -15,6 +18,19 @@ from jaxbandit.loop.kernel import CallArgs, LoopState, Stage, padded_records
 from jaxbandit.vectorize.philox import WORDS
 
 _CALL_SECONDS = 0.15  # how long the device works before the host may stop it
+_UPLOADED: dict[tuple[int, Any], Any] = {}
+_UPLOADING = threading.Lock()
+
+
+def _on_card(array: np.ndarray, device: Any) -> Any:
+    """Return a copy on the device, which is kept for as long as the array lives."""
+    with _UPLOADING:
+        if (key := (id(array), device)) not in _UPLOADED:
+            _UPLOADED[key] = jax.device_put(
+                array.copy() if device.platform == "cpu" else array, device
+            )
+            weakref.finalize(array, _UPLOADED.pop, key, None)
+        return _UPLOADED[key]
 
 
 class TaskState(NamedTuple):
@@ -33,8 +49,11 @@ class LoopCaller:
         self.kernel_shape = sharing.kernel_shape_of(cells)
         self.compiled, constants = loop_for(self.run, self.kernel_shape, device)
         self.compiled.compile()
-        self._numbers = sharing.numbers_of(cells, self.kernel_shape) + constants
-        self._record_at = padded_records(self.job.record_at, self.kernel_shape)
+        numbers = sharing.numbers_of(cells, self.kernel_shape)
+        record_at = padded_records(self.job.record_at, self.kernel_shape)
+        if not self.kernel_shape.on_cpu:  # a CPU reads them where they lie
+            record_at, *numbers = (_on_card(x, device) for x in (record_at, *numbers))
+        self._numbers, self._record_at = numbers + constants, record_at
 
     def calls(self, state: TaskState, until: int) -> Iterator[TaskState]:
         """Yield the state after each short call, up to step `until` or the end of the stage."""

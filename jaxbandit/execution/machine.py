@@ -106,10 +106,16 @@ def memory() -> float:
     return min(limits)
 
 
-def require_memory(size: float, what: str, advice: str) -> None:
-    """Refuse what would take more than half of it."""
-    if size > 2**24 and size > (limit := memory() / 2):
+def require_memory(size: float, what: str, advice: str, on: Accelerators | None = None) -> None:
+    """Refuse what would take more than half of it, or of what is free `on` a card."""
+    if size > 2**24 and size > (limit := (on.free_bytes if on else memory()) / 2):
+        where = "is free on a card" if on else "this process may use"
         raise ValueError(
-            f"{what} would take {size / 1e9:,.1f} GB, more than half of the memory that this "
-            f"process may use ({limit / 1e9:,.1f} GB). {advice}"
+            f"{what} would take {size / 1e9:,.1f} GB, more than half of the memory that {where} "
+            f"({limit / 1e9:,.1f} GB). {advice}"
         )
+
+
+def device_for(on_cpu: bool) -> Any:
+    """Return a worker's device for a plan. One made for a CPU would leave a card nearly idle."""
+    return jax.local_devices(backend="cpu")[0] if on_cpu else local_devices()[0]

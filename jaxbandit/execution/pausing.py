@@ -19,10 +19,14 @@ class Paused(NamedTuple):
     steps: int  # done, over all its runs
 
 
+def _layout(caller: LoopCaller) -> list[int]:
+    return [caller.kernel_shape.width, *(kind is VARIES for kind in caller.compiled.kinds)]
+
+
 def _arrays(caller: LoopCaller, state: TaskState, config: int) -> Any:
     """Return a config's state, starting with what all configs must have in common."""
-    (counts, *stage), varying = state.stage, [kind is VARIES for kind in caller.compiled.kinds]
-    common = np.array([*stage, state.loop.block, state.loop.t, *varying], np.int64)
+    counts, *stage = state.stage
+    common = np.array([*stage, state.loop.block, state.loop.t, *_layout(caller)], np.int64)
     pool = state.stopped[config] if state.stopped else None
     return common, np.int64(counts[config]), caller.own_part(state, config), pool
 
@@ -47,8 +51,8 @@ def resume(caller: LoopCaller, start: TaskState, paused: Sequence[Paused | None]
         return start
     like = _arrays(caller, start, 0)
     common, counts, parts, stopped = zip(*(from_bytes(x, like) for x in saved), strict=True)
-    since, slot, end, _, _, *varying = common[0].tolist()
-    if np.ptp(common, 0).any() or varying != [kind is VARIES for kind in caller.compiled.kinds]:
+    since, slot, end, _, _, *layout = common[0].tolist()
+    if np.ptp(common, 0).any() or layout != _layout(caller):
         return start
     stage = Stage(list(map(int, counts)), since, slot, end)
     return TaskState(stage, caller.joined(parts), list(stopped) if start.stopped else [])

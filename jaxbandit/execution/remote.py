@@ -7,24 +7,26 @@ this worker turned down wait until some batch has ended.
 
 import collections
 import concurrent.futures as futures
+import contextlib
 import functools
 import os
 import threading
 import uuid
+import weakref
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxbandit.core.progress_bar import Progress
-from jaxbandit.execution import pickling
+from jaxbandit.execution import machine, pickling
 from jaxbandit.execution.cell import Cell, Job
 from jaxbandit.execution.compiling import traced_run
-from jaxbandit.execution.machine import local_devices
 from jaxbandit.execution.pausing import Paused
 from jaxbandit.execution.task import Control, compute
 from jaxbandit.execution.workers import Ended, Task, Workers
 from jaxbandit.loop.freshness import CodeVersion, known
-from jaxbandit.loop.plan import TASK_STEPS
+from jaxbandit.loop.plan import TASK_STEPS, Accelerators
 from jaxbandit.loop.run_results import RunResults
 from jaxbandit.vectorize.program import OPAQUE
 
@@ -34,6 +36,10 @@ _FORKS = (
 )
 _PROCESS = uuid.uuid4().hex, os.getpid()  # a fork inherits both
 _KEPT_BYTES = 2**30  # of arrays on a worker
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_CARDS: weakref.WeakKeyDictionary[futures.Executor, Accelerators | None] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class MissingArrays(NamedTuple):
@@ -59,6 +65,40 @@ def require_usable(executor: object) -> None:
     context = getattr(executor, "_mp_context", None)  # a pool has no public way to tell
     if context is not None and context.get_start_method() == "fork":
         raise ValueError(_FORKS)
+
+
+@contextlib.contextmanager
+def _sharing_cards() -> Iterator[None]:
+    """Keep a JAX that starts now, here or in a new process, from taking 75% of a card at once."""
+    is_new = _PREALLOCATE not in os.environ
+    os.environ.setdefault(_PREALLOCATE, "false")
+    try:
+        yield
+    finally:
+        if is_new:
+            os.environ.pop(_PREALLOCATE, None)
+
+
+def _own_card(client: tuple[str, int]) -> Accelerators | None:
+    _require_no_fork(client)
+    with _sharing_cards():
+        return machine.cards()
+
+
+def workers_cards(executor: futures.Executor) -> Accelerators | None:
+    """Ask a worker for its card, once for each executor. A pool's workers share this machine's."""
+    if executor not in _CARDS:
+        with _sharing_cards():
+            asked = executor.submit(_own_card, _PROCESS)
+        sharers = getattr(executor, "_max_workers", 1)  # a pool has no public way to tell
+        card = asked.result()
+        _CARDS[executor] = card and Accelerators(1, card.free_bytes // max(sharers // 2, 1))
+    return _CARDS[executor]
+
+
+def _require_no_fork(client: tuple[str, int]) -> None:
+    if client == _PROCESS and os.getpid() != _PROCESS[1]:
+        raise RuntimeError(_FORKS)
 
 
 class Remote(Workers):
@@ -87,7 +127,8 @@ class Remote(Workers):
             _PROCESS,
             uuid.uuid4().hex,
         )
-        self.pending[self.executor.submit(serve, request)] = batch
+        with _sharing_cards():  # a pool starts its processes as it needs them
+            self.pending[self.executor.submit(serve, request)] = batch
 
     def ended(self, seconds: float) -> list[Ended]:
         ended = []
@@ -140,16 +181,12 @@ def _unpack(payload: bytes, arrays: dict[str, np.ndarray], converted: dict) -> C
 
 def serve(request: Request) -> list[RunResults | Paused | None] | MissingArrays:
     """Do a request's tasks on an executor's worker."""
-    if request.client == _PROCESS and os.getpid() != _PROCESS[1]:
-        raise RuntimeError(_FORKS)
+    _own_card(request.client)  # which starts JAX
     arrays = _arrays_for(request)
     if lacking := request.digests - arrays.keys():
         return MissingArrays(_PROCESS[0] + str(os.getpid()), lacking)
     converted: dict = {}
     unpack = functools.cache(lambda payload: _unpack(payload, arrays, converted))
-    device, control = (
-        local_devices()[0],
-        Control(lambda _: None, threading.Event(), request.checkpoints),
-    )
     work = [(unpack(payload), runs, paused) for payload, runs, paused in request.tasks]
-    return compute(work, device, control)
+    device = machine.device_for(work[0][0].job.plan.kernel_shape.on_cpu)
+    return compute(work, device, Control(lambda _: None, threading.Event(), request.checkpoints))

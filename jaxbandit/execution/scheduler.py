@@ -51,7 +51,8 @@ def running(
 ) -> Iterator[Iterator[tuple[Cell, CellResults]]]:
     """Start compiling, and give each cell's runs once they are all done."""
     progress_bar = Progress(len(runs) * sum(cell.job.options.steps for cell in cells), progress)
-    workers = Remote(executor, progress_bar) if executor else Threads(threads, progress_bar)
+    on_cpu = cells[0].job.plan.kernel_shape.on_cpu
+    workers = Remote(executor, progress_bar) if executor else Threads(threads, progress_bar, on_cpu)
     with contextlib.closing(progress_bar):
         try:
             kept = [cell for cell in cells if store and store.has_finished(cell, runs)]

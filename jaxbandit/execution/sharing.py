@@ -14,6 +14,7 @@ from jaxbandit.loop.plan import KernelShape, power_above
 from jaxbandit.vectorize.lanes import VARIES, Kind
 
 _BY_LANE = 256  # the most numbers of an array that each lane may have for itself
+_LEAST_LANES, _MOST_BLOCKS = 2**15, 8  # with fewer lanes, a card waits for its kernels to start
 
 
 def groups(cells: Iterable[Cell]) -> Iterator[list[Cell]]:
@@ -30,12 +31,18 @@ def groups(cells: Iterable[Cell]) -> Iterator[list[Cell]]:
 
 def kernel_shape_of(configs: Sequence[Cell]) -> KernelShape:
     """Return a group's shape, padded to a power of two so that like groups compile once."""
-    kernel_shape = configs[0].job.plan.kernel_shape
-    if len(configs) == 1:
-        return kernel_shape
-    columns = enumerate(zip(*(cell.numbers for cell in configs), strict=True))
-    varied = (i for i, x in columns if x[0].size <= _BY_LANE and len({v.tobytes() for v in x}) > 1)
-    return kernel_shape._replace(configs=power_above(len(configs)), varied=tuple(varied))
+    shape = configs[0].job.plan.kernel_shape
+    if len(configs) > 1:
+        columns = enumerate(zip(*(cell.numbers for cell in configs), strict=True))
+        varied = (
+            i for i, x in columns if x[0].size <= _BY_LANE and len({v.tobytes() for v in x}) > 1
+        )
+        shape = shape._replace(configs=power_above(len(configs)), varied=tuple(varied))
+    if shape.on_cpu or not configs[0].run.can_stop:
+        return shape
+    # Stopped runs save time only once they have left a whole block.
+    blocks = max(min(shape.lanes // _LEAST_LANES, shape.width // 32, _MOST_BLOCKS), 1)
+    return shape._replace(width=shape.width // blocks, blocks=blocks)
 
 
 def filled(configs: Sequence[Any], kernel_shape: KernelShape) -> list[Any]:

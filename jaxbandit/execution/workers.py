@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from jaxbandit.core.progress_bar import Progress
+from jaxbandit.execution import machine
 from jaxbandit.execution.cell import Cell
 from jaxbandit.execution.compiling import CompiledLoop, loop_for
-from jaxbandit.execution.machine import cores, local_devices
 from jaxbandit.execution.pausing import Paused
 from jaxbandit.execution.sharing import kernel_shape_of
 from jaxbandit.execution.task import Control, compute
@@ -79,19 +79,27 @@ def _outcome(future: futures.Future[Any]) -> Any:
 
 
 class Threads(Workers):
-    """A thread for each core and one more, or two for each accelerator, so that none idles."""
+    """A thread for each core and one more, or two for each accelerator, so that none idles.
 
-    def __init__(self, threads: int | None, progress_bar: Progress) -> None:
+    Each card has threads of its own, since the plan leaves it memory for only two blocks.
+    """
+
+    def __init__(self, threads: int | None, progress_bar: Progress, on_cpu: bool) -> None:
         super().__init__(progress_bar)
-        self.devices = local_devices()
-        on_cpu, devices = self.devices[0].platform == "cpu", len(self.devices)
-        count = threads or (max(cores(), devices) + 1 if on_cpu else 2 * devices)
-        self.pool = futures.ThreadPoolExecutor(count, "jaxbandit")
+        self.devices = machine.local_devices()
+        if on_cpu:
+            count = threads or max(machine.cores(), len(self.devices)) + 1
+            self.pools = [futures.ThreadPoolExecutor(count, "jaxbandit")] * len(self.devices)
+        else:
+            self.devices = self.devices[:threads]
+            count = min(threads or 2 * len(self.devices), 2 * len(self.devices))
+            each = count // len(self.devices)
+            self.pools = [futures.ThreadPoolExecutor(each, "jaxbandit") for _ in self.devices]
         self.batch_steps, self.window = TASK_STEPS, 4 * count
         self.cancelled, self.submitted = threading.Event(), 0
 
     def prepare(self, groups: Iterable[list[Cell]]) -> None:
-        free_cores = threading.Semaphore(cores())
+        free_cores = threading.Semaphore(machine.cores())
 
         def compile_in_turn(executable: CompiledLoop) -> None:
             with free_cores:
@@ -102,17 +110,18 @@ class Threads(Workers):
             executable, _ = loop_for(run, kernel_shape, self.devices[0])
             if not (executable.function or executable in started):  # while the next is lowered
                 started.add(executable)
-                self.pool.submit(compile_in_turn, executable)
+                self.pools[0].submit(compile_in_turn, executable)
 
     def submit(self, batch: list[Task]) -> None:
-        device = self.devices[self.submitted % len(self.devices)]
+        place = self.submitted % len(self.devices)
         self.submitted += 1
         control = Control(self.progress_bar.add, self.cancelled, batch[0].stored)
         work = [(task.cell, task.runs, task.paused) for task in batch]
-        self.pending[self.pool.submit(compute, work, device, control)] = batch
+        self.pending[self.pools[place].submit(compute, work, self.devices[place], control)] = batch
 
     def stop(self, seconds: float) -> list[Ended]:
         self.cancelled.set()
-        self.pool.shutdown(wait=False, cancel_futures=True)
+        for pool in self.pools:
+            pool.shutdown(wait=False, cancel_futures=True)
         futures.wait([future for future in self.pending if not future.cancelled()], seconds)
         return super().stop(0)

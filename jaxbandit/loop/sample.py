@@ -40,6 +40,14 @@ class _Roving(Agent):
         return state
 
 
+def _host() -> Any:
+    """Return the CPU, since a card would take a kernel for each small operation."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        return jax.local_devices()[0]
+
+
 @dataclasses.dataclass(eq=False)
 class _Sampler(Traced):
     """Both programs first take the environment's numbers, the `constants` and a key."""
@@ -84,8 +92,9 @@ class _Sampler(Traced):
         def lower() -> tuple[Any, None]:
             return jax.jit(self._sample).lower(numbers + self.constants, times), None
 
-        with engine_settings():
-            (device,), attempts = jax.device_put(0).devices(), [Attempt(lower, xla.QUICK_OPTIONS)]
+        device = _host()
+        with engine_settings(), jax.default_device(device):
+            attempts = [Attempt(lower, xla.QUICK_OPTIONS)]
             executable, constants = self.executable(
                 device, len(times), lambda entry: Executable(entry, attempts)
             )
