@@ -19,6 +19,7 @@ from benchmarks.measuring import RUNS, SIX, once, problem, python, rate, warm
 from jaxbandit import agents, envs
 from jaxbandit.execution import machine
 from jaxbandit.execution.compiling import CompiledLoop
+from jaxbandit.loop import precision
 from jaxbandit.loop.plan import Accelerators
 
 _CURVES = ("epsilon_greedy", "ucb", "gradient", "beta_thompson")
@@ -167,6 +168,10 @@ def host_work():
         ),
     }
 
+    def fresh(contenders, problems, runs):
+        precision._SCALES.clear()  # as in a first call
+        jb.simulate(contenders, problems, runs=runs, steps=1000)
+
     def idle(loop):
         loop.function = lambda numbers, record_at, asked, state: (state._replace(block=1), None)
         loop.empty_state = functools.cache(loop.empty_state)
@@ -176,10 +181,5 @@ def host_work():
         mock.patch.object(machine, "cards", lambda: Accelerators(1, 60 * 10**9)),
         mock.patch.object(CompiledLoop, "compile", lambda loop: loop.function or idle(loop)),
     ):
-        seconds = pd.Series(
-            {
-                name: warm(jb.simulate, *x, runs=runs, steps=1000)
-                for name, (*x, runs) in studies.items()
-            }
-        )
+        seconds = pd.Series({name: warm(fresh, *study) for name, study in studies.items()})
     return pd.DataFrame({"seconds": seconds, "time / one agent's": seconds / seconds.iloc[0]})

@@ -160,21 +160,20 @@ def simulate(
         if by_horizon
         else studies[0]
     )
-    precision = ", ".join(sorted(set(result.precision.values.ravel())))
-    return result.assign_attrs(precision=precision).assign_attrs(
-        labels.provenance(
-            labels.made_agents(named_agents, named_envs, cells),
-            named_envs,
-            seed=seed,
-            runs=runs,
-            steps=horizons if by_horizon else horizons[0],
-            keep=keep if isinstance(keep, str) else listed(keep),
-            metrics=list(metrics or ()),
-            stop=stop,
-            checks=checks,
-            plain_vmap=plain_vmap,
-        )
+    result.attrs["precision"] = ", ".join(sorted(set(result.variables["precision"].values.ravel())))
+    result.attrs |= labels.provenance(
+        labels.made_agents(named_agents, named_envs, cells),
+        named_envs,
+        seed=seed,
+        runs=runs,
+        steps=horizons if by_horizon else horizons[0],
+        keep=keep if isinstance(keep, str) else listed(keep),
+        metrics=list(metrics or ()),
+        stop=stop,
+        checks=checks,
+        plain_vmap=plain_vmap,
     )
+    return result
 
 
 def _pairings(

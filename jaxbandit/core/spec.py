@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -14,6 +15,13 @@ from jaxbandit.core.checks import Range, is_traced, require
 from jaxbandit.core.describe import label
 from jaxbandit.core.fields import field_for
 from jaxbandit.core.suggestions import suggestion
+
+# Methods that nobody passes to JAX, and that a sweep calls for each of its members
+_HOST_ONLY = frozenset(
+    """arguments characteristic_time divergence expected_action extreme_means facts listed_contexts
+    listed_rewards offers one_arm_problem overall_means passes_on require require_kind require_order
+    require_per_arm reward_model validate""".split()
+)
 
 if TYPE_CHECKING:
     _Module = eqx.Module
@@ -36,7 +44,11 @@ else:
                 raise TypeError(f"{cls.__name__} has no field {unknown!r}. {hint}") from None
 
     class _Module(eqx.Module, metaclass=_NamingFields):
-        pass
+        def __getattribute__(self, name):
+            found = object.__getattribute__(self, name)
+            if type(found) is not types.MethodType or name[0] == "_" or name in _HOST_ONLY:
+                return found
+            return super().__getattribute__(name)  # a method as a pytree, which is slow to make
 
 
 class _Defaults:

@@ -6,6 +6,7 @@ cannot see. The result is recognised by its fingerprint, so only a real change c
 
 import collections
 import dataclasses
+import functools
 import itertools
 import operator
 import sys
@@ -43,14 +44,18 @@ def is_built_in(value: Any) -> bool:
     return isinstance(value, _PLAIN) or getattr(sys.modules.get("optax"), name, None) is value
 
 
+@functools.lru_cache(maxsize=1)
+def _built_in_modules(loaded: int) -> list[str]:
+    return [name for name in sys.modules.copy() if name.startswith(_BUILT_IN)]
+
+
 def _definitions() -> list[Any]:
     found: list[Any] = []
-    for name, module in sys.modules.copy().items():
-        if name.startswith(_BUILT_IN):
-            found += (values := list(vars(module).values()))
-            for value in values:
-                if isinstance(value, type) and value.__module__ == name:
-                    found += vars(value).values()
+    for name in filter(sys.modules.__contains__, _built_in_modules(len(sys.modules))):
+        found += (values := list(vars(sys.modules[name]).values()))
+        for value in values:
+            if isinstance(value, type) and value.__module__ == name:
+                found += vars(value).values()
     return found
 
 

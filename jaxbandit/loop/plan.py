@@ -116,8 +116,9 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
         blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)
         work = width * max(run.options.steps * run.cost, run_bytes // 8)
         used = min(_power_below(TASK_STEPS // work), blocks)
-        if runs <= used * width and runs * work >= width * TASK_STEPS // 2:
-            used = power_above(runs / width / 2)  # one task would leave all cores but one idle
+        tasks = math.ceil(runs / (used * width))
+        if tasks <= 4 and runs * work >= width * TASK_STEPS // 2:
+            used = math.ceil(runs / width / (tasks + tasks % 2))  # so that cores finish together
     return Plan(KernelShape(width, blocks, capacity, 2**17, True, rewrite), used * width)
 
 

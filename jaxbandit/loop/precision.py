@@ -9,12 +9,13 @@ import numpy as np
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.bookkeeping import Needs
 from jaxbandit.core.context import reads_context
+from jaxbandit.core.describe import digest
 from jaxbandit.core.environment import Environment, Process
 from jaxbandit.core.frozen import once_per_array
 from jaxbandit.core.interaction import Precision
 from jaxbandit.core.spec import specs_in
 from jaxbandit.core.stop_rule import StopRule
-from jaxbandit.loop.freshness import CodeVersion
+from jaxbandit.loop.freshness import CodeVersion, is_built_in
 from jaxbandit.loop.participants import fits_32_bits
 from jaxbandit.loop.sample import draw_sample
 from jaxbandit.support import Support
@@ -38,6 +39,8 @@ class RewardScale(NamedTuple):
 
 
 _UNKNOWN = RewardScale(True, 1, 1, True, math.inf, 1, True, math.inf, False)
+_SCALES: dict[Any, RewardScale] = {}
+_MOST_SCALES = 4096
 
 
 def _limit(spec: Any, most_steps: float) -> float:
@@ -101,8 +104,23 @@ def _distorts_gaps(rows: np.ndarray, each_row: bool) -> bool:
     return bool(np.any(distortion.sum(axes) > 1e-5 * gaps.sum(axes)))
 
 
-@np.errstate(all="ignore")  # NaN means are reported by the run itself, with their place
 def scale_of(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
+    """Return what is known of an environment. For a built-in one it is kept for later calls."""
+    if not is_built_in(env):
+        return _measured(env, steps, version)
+    leaves, structure = jax.tree.flatten(env)
+    values = (
+        (x.shape, x.dtype, digest(np.asarray(x))) if hasattr(x, "shape") else x for x in leaves
+    )
+    if (scale := _SCALES.get(key := (version.of_package, steps, structure, *values))) is None:
+        if len(_SCALES) >= _MOST_SCALES:
+            _SCALES.clear()
+        scale = _SCALES[key] = _measured(env, steps, version)
+    return scale
+
+
+@np.errstate(all="ignore")  # NaN means are reported by the run itself, with their place
+def _measured(env: Environment, steps: int, version: CodeVersion) -> RewardScale:
     if (ordinary := env.one_arm_problem()) is not env:
         return _UNKNOWN if ordinary is None else scale_of(ordinary, steps, version)
     sample, support = draw_sample(env, steps, version), Support(*env.support)
