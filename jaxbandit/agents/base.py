@@ -43,6 +43,12 @@ class PolicyAgent(Agent[State]):
         return categorical(key, self.probabilities(state, t))
 
 
+def with_near_ties(scores: Array) -> Array:
+    """Return scores in which all within rounding of the highest tie."""
+    least = scores.max() * (1 - jnp.sign(scores.max()) * 8 * jnp.finfo(scores.dtype).eps)
+    return jnp.where(scores >= least, jnp.inf, scores)
+
+
 def select_greedily(key: Array, scores: Array, epsilon: Scalar) -> Array:
     """With chance ε return any arm, and otherwise one with the best score."""
     explore_key, tie_key = jax.random.split(key)

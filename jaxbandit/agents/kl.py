@@ -5,7 +5,7 @@ from typing import final
 import jax.numpy as jnp
 from jax import Array
 
-from jaxbandit.agents.base import IndexAgent
+from jaxbandit.agents.base import IndexAgent, with_near_ties
 from jaxbandit.agents.estimates import ActionValues, AveragingAgent, unpulled_first
 from jaxbandit.core.agent import Scalar
 from jaxbandit.core.checks import NON_NEGATIVE, POSITIVE
@@ -71,3 +71,7 @@ class IMED(_ByDivergence):
             apart = jnp.where((best == 1) & (state.value < 1), jnp.inf, apart)
         count = state.count.astype(float)
         return unpulled_first(count, -(count * apart + jnp.log(count)))
+
+    def ranking(self, state: ActionValues, t: Scalar) -> Array:
+        """Arms with other data can tie, as kl(0, ½) = ln 2. Rounding must not part them."""
+        return with_near_ties(self.index(state, t))
