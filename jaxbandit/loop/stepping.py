@@ -98,10 +98,10 @@ def in_rounds(
             now, curves = out[: len(carry)], list(map(scalars.whole, out[len(carry) :]))
             kept = steps.snapshot(span, curves, list(map(scalars.whole, now))) if rows[1:] else []
             seen.append((curves, kept))
-        by_step, kept = zip(*seen, strict=True)
+        by_step, snapshots = zip(*seen, strict=True)
         flat = [x.astype(np.float64).ravel() for step in by_step for x in step]
         sums = summed(jnp.concatenate(flat).reshape(each, -1))
-        return held(now), [sums, *map(jnp.stack, zip(*kept, strict=True))]
+        return held(now), [sums, *map(jnp.stack, zip(*snapshots, strict=True))]
 
     state, seen = lax.scan(one_round, held(carry), places[::each])
     picked = [x.reshape(length, *x.shape[2:]).at[due].get(mode="clip") for x in seen]

@@ -93,6 +93,26 @@ def test_members_that_stop_at_different_times(on_card):
     assert len(on_card.drives) == 1
 
 
+@pytest.mark.slow
+def test_stopped_runs_leave_whole_blocks(on_card, monkeypatch):
+    monkeypatch.setattr(sharing, "_LEAST_LANES", 64)
+    problems, counts, run = (
+        jb.grid(envs.Bernoulli, means=[[0.2, 0.8], [0.3, 0.7]]),
+        [],
+        calls.LoopCaller.calls,
+    )
+
+    def noting(caller, state, until):
+        counts.extend([max(state.stage.runs)] * (not caller.kernel_shape.on_cpu))
+        return run(caller, state, until)
+
+    monkeypatch.setattr(calls.LoopCaller, "calls", noting)
+    options = {"runs": 250, "steps": 400, "stop": jb.ChernoffStop(0.1), "trace": "all"}
+    assert_as_usual(on_card, agents.Uniform(), problems, **options)
+    ((shape, _, _),) = on_card.drives
+    assert (shape.blocks, shape.width) == (8, 32) and counts[-1] <= 32
+
+
 class Failing(Always):
     when: float = 0.0
 
