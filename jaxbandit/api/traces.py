@@ -25,7 +25,7 @@ _SHORTER = (
     "measure something at every step of every run, metrics= needs no trace."
 )
 _FOR_EACH_ARM = ("means", "probabilities")
-_GAP_STEPS = 2**16  # of runs between two traced ones, which cost less to play than to skip
+_GAP_STEPS = 2**17  # of runs between two traced ones, which cost less to play than to skip
 
 
 def tracing_cell(

@@ -46,7 +46,8 @@ def _weighed(policy: Any, log: Log, model: Any) -> tuple[Sums, Extremes]:
     for rows, chances in chances_by_rows(policy, log):
         _require_overlap(log, rows, chances, is_logged)
         w = of_logged_arms(chances, log.arm[rows]) / log.probability[rows]
-        terms = Sums.terms(w, log.reward[rows], *predict(rows, chances), log.reward[0])
+        rewards = log.reward[rows], *predict(rows, chances)
+        terms = Sums.terms(w, *(x - log.reward[0] for x in rewards))
         sums += [np.broadcast_to(term, w.shape).sum() for term in terms]
         heaviest = max(heaviest, w.max())
     return Sums(*sums), Extremes(heaviest, log.reward.min(), log.reward.max())

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxbandit.core.actions import require_one_arm
 from jaxbandit.core.interaction import Step
@@ -20,7 +20,7 @@ TOLERANCE = 1e-4  # by which a policy's chances may miss a sum of 1
 
 
 def checked_chances(chances: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
-    """Refuse the first row that is not a distribution. `place` says where a row stands."""
+    """Return rows that sum to 1, or refuse one that is far from it. `place` says where it is."""
     sums = chances.sum(1)
     for row in np.flatnonzero(~((abs(sums - 1) <= TOLERANCE) & (chances.min(1) >= 0)))[:1]:
         found = (
@@ -31,7 +31,7 @@ def checked_chances(chances: np.ndarray, place: Callable[[int], str]) -> np.ndar
         raise ValueError(
             f"A policy's chances must be at least 0 and sum to 1, but{place(row)} it {found}."
         )
-    return chances
+    return chances / sums[:, None]
 
 
 def _as_policy(policy: Any) -> Any:
@@ -42,16 +42,19 @@ def _as_policy(policy: Any) -> Any:
             "OffPolicy takes a list of each arm's chance, one such row for each step, or a "
             f"function of the context, got {policy!r:.60}."
         )
-    chances = np.array(policy, float)
-    checked_chances(np.atleast_2d(chances), lambda row: f" in row {row}" * (chances.ndim == 2))
-    return chances
+    rows, rank = np.atleast_2d(np.array(policy, float)), np.ndim(policy)
+    return checked_chances(rows, lambda row: f" in row {row}" * (rank == 2)).reshape(
+        np.shape(policy)
+    )
 
 
 class _Record(NamedTuple):
     opening: Opening
     count: Array  # type: ignore[assignment]
-    q: Array  # each arm's mean reward so far
     origin: Array  # the first reward
+    q: Array  # each arm's mean reward so far, less the origin
+    expected_q: Array  # its mean under a policy that never changes
+    is_opening: Array
     sums: Sums
     true_total: Array  # NaN once the policy has chosen what the agent could not
     extremes: Extremes
@@ -95,31 +98,53 @@ class OffPolicy(Recorder):
         extremes = Extremes(*jnp.array([0, jnp.inf, -jnp.inf], self._chances(step).dtype))
         sums = Sums(*[none] * len(Sums._fields))
         return _Record(
-            Opening.start(step.arms), for_arms, for_arms, none, sums, none, extremes, jnp.int32(0)
+            Opening.start(step.arms),
+            for_arms,
+            for_arms[0],
+            for_arms,
+            none,
+            jnp.asarray(True),
+            sums,
+            none,
+            extremes,
+            jnp.int32(0),
         )
 
     def update(self, record: _Record, state: Any, step: Step) -> _Record:
         chances, arm, reward, is_first = self._chances(step), step.arm, step.reward, step.t == 1
-        w, q = chances[arm] / step.probabilities[arm], record.q[arm]
-        origin = jnp.where(is_first, reward, record.origin)
-        row: Any = (w, reward, q, jnp.sum(chances * record.q), origin, ~is_first)
+        origin, q = jnp.where(is_first, reward, record.origin), record.q[arm]
+        w, move = (
+            chances[arm] / step.probabilities[arm],
+            (reward - origin - q) / (record.count[arm] + 1),
+        )
+        is_fixed = np.ndim(self.policy) == 1
+        expected_q = record.expected_q if is_fixed else jnp.sum(chances * record.q)
+        row: Any = (w, reward.astype(float) - origin, q, expected_q, ~is_first)
         terms = Sums.terms(*(x.astype(float) for x in row))
-        sums = jax.tree.map(jnp.add, record.sums, terms)
         is_blind = jnp.any((chances > 0) & (step.probabilities == 0))
         true_total = record.true_total + jnp.where(is_blind, jnp.nan, jnp.sum(chances * step.means))
-        opening, forced = record.opening.after(step.probabilities, arm)
-        sums, true_total, weight = restarted(
-            (sums, true_total, jnp.maximum(record.extremes.weight, w)), forced
+
+        def in_opening() -> tuple[Opening, Array, Array]:
+            opening, forced = record.opening.after(step.probabilities, arm)
+            return opening, forced, opening.due.any()
+
+        opening, forced, is_opening = lax.cond(
+            record.is_opening,
+            in_opening,
+            lambda: (record.opening, record.is_opening, record.is_opening),
         )
-        _, least, most = record.extremes
+        weight, least, most = record.extremes
+        sums, true_total, weight = restarted(
+            (jax.tree.map(jnp.add, record.sums, terms), true_total, jnp.maximum(weight, w)), forced
+        )
         is_good = (abs(chances.sum() - 1) <= TOLERANCE) & (chances.min() >= 0)
         return _Record(
             opening,
             record.count.at[arm].add(1),
-            jnp.where(
-                is_first, reward, record.q.at[arm].add((reward - q) / (record.count[arm] + 1))
-            ),
             origin,
+            record.q.at[arm].add(move),
+            record.expected_q + is_fixed * chances[arm] * move,
+            is_opening,
             sums,
             true_total,
             Extremes(weight, jnp.minimum(least, reward), jnp.maximum(most, reward)),
@@ -127,7 +152,7 @@ class OffPolicy(Recorder):
         )
 
     def final(self, record: _Record, state: Any) -> Named:
-        found = estimates(record.sums, record.extremes, record.origin, jnp)
+        found = estimates(record.sums, record.extremes, record.origin.astype(float), jnp)
         values = {"effective_rows": effective_rows(record.sums, jnp)}
         for name in ESTIMATORS:
             names = (name, f"{name}_se", f"{name}_low", f"{name}_high")

@@ -25,12 +25,10 @@ class Sums(NamedTuple):
     robust_robust: Any
 
     @classmethod
-    def terms(
-        cls, w: Any, r: Any, q: Any, expected_q: Any, origin: Any, modelled: Any = 1.0
-    ) -> "Sums":
-        """Return what each row adds. `q` is that of the logged arm, and `expected_q` is Σπq."""
-        wd, direct = w * (r - origin), modelled * (expected_q - origin)
-        robust = direct + modelled * w * (r - q)
+    def terms(cls, w: Any, d: Any, q: Any, expected_q: Any, modelled: Any = 1.0) -> "Sums":
+        """Return what each row adds. `q` of the logged arm and Σπq are less the origin, like d."""
+        wd, direct = w * d, modelled * expected_q
+        robust = direct + modelled * w * (d - q)
         return cls(1.0, w, w * w, wd, wd * w, wd * wd, modelled, direct, robust, robust * robust)
 
 
