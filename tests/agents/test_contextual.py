@@ -156,6 +156,7 @@ class Telling(envs.Means):
         return {"means": state * jnp.where(t == 7, self.spoilt / self.spoilt, 1), "more": (t,)}
 
 
+@pytest.mark.slow
 def test_a_context_is_any_pytree_and_a_nan_in_it_is_a_fault():
     agent = A.Delayed(Awake(), A.UniformDelay(0, 3))
     assert not jb.simulate(agent, envs.Gaussian(Telling()), runs=8, steps=9).regret.any()

@@ -32,7 +32,7 @@ class Undoes(agents.Wrapper):
         return self.agent.discount(self.agent.remove(twice, pull), jnp.ones(3))
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [agents.GaussianThompson(), agents.LinUCB()], ids=repr)
 def test_a_users_wrapper_may_call_any_documented_method(agent):
     env = envs.Gaussian(envs.LinearMeans(3, 2))

@@ -111,6 +111,7 @@ def test_reference_error_rates(means, budget, errors):
     assert np.all(np.abs(table.error - errors) < 3.5 * table.error_se)
 
 
+@pytest.mark.slow
 def test_knock_outs_spend_their_budget_as_the_papers_say():
     contenders = [agents.SuccessiveRejects(), agents.SequentialHalving()]
     ladder = envs.Table(np.tile(-np.arange(5.0) - 1, (100, 1)))
@@ -218,6 +219,7 @@ def test_the_rule_sees_rewards_when_the_agent_does():
         )
 
 
+@pytest.mark.slow
 def test_a_job_without_recommendations_joins_one_with_them():
     own, _ = reference_study(0)
     other = own.isel(agent=[0]).drop_vars(["env_characteristic_time", "stopped", "stopped_at"])

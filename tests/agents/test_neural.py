@@ -28,7 +28,7 @@ def layers(run, t):
     ]
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [agents.NeuralUCB, agents.NeuralThompson, agents.NeuralLinear])
 def test_the_defaults_beat_linucb_on_a_raw_table_that_is_not_linear(cls):
     in_dollars = pd.DataFrame({"yes": 1000 + 50.0 * IS_ODD, "no": 1050 - 50.0 * IS_ODD})

@@ -61,7 +61,7 @@ def test_a_window_knows_just_its_pulls(inner):
     chex.assert_trees_all_close(ours, expected, rtol=1e-4)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("inner", [UCB(), agents.Exp3()], ids=repr)
 def test_wrappers_that_change_nothing(inner):
     same = [inner, Batched(inner, 1), Delayed(inner, 0), BurnIn(inner, 0)]

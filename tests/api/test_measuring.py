@@ -57,6 +57,7 @@ def test_values_of_any_shape_are_kept_saved_and_joined(tmp_path):
         jb.combine([a.isel(paid_0=0, drop=True), b])
 
 
+@pytest.mark.slow
 def test_an_axis_is_the_arms_only_if_it_is_in_every_environment():
     metrics = {"three": lambda state, step: jnp.ones(3), "counts": lambda state, step: state.count}
     problems = [COINS, envs.Bernoulli([0.1, 0.9])]

@@ -13,6 +13,7 @@ SPLIT = envs.Bernoulli([0.45, 0.55])
 ADAPTIVE = Batched(Floor(BetaThompson(), 0.1), 10)
 
 
+@pytest.mark.slow
 def test_a_uniform_split_has_the_textbook_power():
     table = jb.operating_characteristics(Uniform(), SPLIT, runs=20_000, steps=785).loc["Uniform()"]
     expected = {

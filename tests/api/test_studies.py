@@ -29,6 +29,7 @@ class Firsts(jb.Recorder):
         return record | {"counts": state.count}
 
 
+@pytest.mark.slow
 def test_a_recorder_gives_variables_that_every_tool_takes():
     contenders = jb.grid(agents.UCB, c=[0.1, 9])
     result = jb.simulate(contenders, COINS, runs=400, steps=30, keep=[Firsts(), "arms"], trace=[3])
@@ -186,7 +187,7 @@ def test_a_noise_level_that_changes():
     assert_agrees(result.reward_se.values * 100, np.arange(1, 4) / 141, np.arange(1, 4))
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "epsilon, expected",
     [

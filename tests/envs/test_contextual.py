@@ -105,7 +105,7 @@ def test_a_study_file_names_them(tmp_path):
     assert agents.LinUCB(agents.OFUL()) in study.agents.values() and len(study.envs) == 3
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("redraw", [True, False])
 def test_features_and_parameters_may_be_functions_of_a_key(redraw):
     def on_sphere(key):

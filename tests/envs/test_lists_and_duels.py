@@ -90,6 +90,7 @@ def test_the_regret_of_a_list_is_its_formula_and_zero_for_the_best_in_any_order(
     np.testing.assert_array_equal(regret == 0, (lists != best[3]).all(1))
 
 
+@pytest.mark.slow
 def test_a_cascade_is_seen_down_to_its_first_click_and_teaches_only_that():
     run = jb.replay(TWO, LIST, steps=200)
     paid, seen = run.feedback_rewards.values, run.feedback_seen.values
@@ -273,6 +274,7 @@ class Outbid(jb.StopRule):
         return state
 
 
+@pytest.mark.slow
 def test_a_users_own_action_and_feedback_reach_wrappers_metrics_and_stops():
     metrics = {"rival": lambda state, step: step.feedback["rival"]}
     result = jb.simulate(
@@ -293,6 +295,7 @@ def test_a_users_own_action_and_feedback_reach_wrappers_metrics_and_stops():
     np.testing.assert_allclose(result.run_regret[:8], np.nansum((bids - 0.5) ** 2, 1))
 
 
+@pytest.mark.slow
 def test_the_checks_find_an_unfair_list_and_a_negative_regret():
     class Generous(Auction):
         def regret(self, state, action, t):

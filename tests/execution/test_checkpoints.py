@@ -38,10 +38,10 @@ def test_only_new_work_is_done(tmp_path, computed):
         xr.testing.assert_identical(result, jb.simulate(contenders, TESTBED, runs=runs, steps=1000))
         return count
 
-    assert new_runs([agents.UCB()], 1040) == 1040
-    assert new_runs([agents.UCB()], 1040) == 0
-    assert new_runs([agents.UCB()], 3000) == 3000 - 1024  # only the ragged last task is redone
-    assert new_runs([agents.UCB(1), agents.UCB()], 3000) == 3000
+    assert new_runs([agents.UCB()], 4112) == 4112
+    assert new_runs([agents.UCB()], 4112) == 0
+    assert new_runs([agents.UCB()], 6000) == 6000 - 4096  # only the ragged last task is redone
+    assert new_runs([agents.UCB(1), agents.UCB()], 6000) == 6000
 
 
 class Edited(Always):

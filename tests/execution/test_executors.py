@@ -91,6 +91,7 @@ def test_dask_gives_the_local_result_even_when_a_worker_is_killed(tmp_path):
     assert at_kill < at_end
 
 
+@pytest.mark.slow
 def test_a_process_pool_gives_the_local_result_and_sees_an_edit(tmp_path):
     main = """
         if __name__ == "__main__":

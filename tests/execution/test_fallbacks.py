@@ -109,6 +109,7 @@ def test_two_arms_in_float64_and_few_lanes_do_not_abort_the_compiler(tmp_path):
     assert run_script(tmp_path, code).split() == ["float64", "0.25", "0.75"]
 
 
+@pytest.mark.slow
 def test_plain_vmap_uses_none_of_the_rewrites(monkeypatch):
     for name in "lifting.lifted hoisting.hoist_timed batching.evaluate program._chosen".split():
         monkeypatch.setattr(f"jaxbandit.vectorize.{name}", broken)

@@ -27,6 +27,7 @@ def widths(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_a_large_run_is_the_same_in_any_study_store_or_replay(widths, tmp_path):
     whole = jb.simulate(agents.LinUCB(), WIDE, runs=7, steps=60, threads=2)
     jb.simulate(agents.LinUCB(), WIDE, runs=3, steps=60, store=tmp_path)

@@ -75,6 +75,7 @@ def test_every_form_of_a_policy_gives_the_same(shop):
     pd.testing.assert_frame_equal(jb.evaluate([0.25, 0.75], log_of(spaced)), even)
 
 
+@pytest.mark.slow
 def test_a_regressor_learns_from_text_and_never_from_the_row_itself(shop):
     from sklearn import linear_model, neighbors
 

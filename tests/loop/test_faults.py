@@ -13,7 +13,7 @@ import pytest
 
 import jaxbandit as jb
 from jaxbandit import envs
-from jaxbandit.execution import progress_bar
+from jaxbandit.core import progress_bar
 from tests.helpers import Always, python_command
 
 RNG = np.random.default_rng(0)

@@ -55,6 +55,7 @@ def test_tune_with_few_runs_is_as_good_as_the_full_sweep():
         assert ours.max() < 2 * truth.min()
 
 
+@pytest.mark.slow
 def test_a_best_arm_study():
     contenders = [agents.LUCB(), agents.Uniform()]
     result = jb.simulate(contenders, COINS, runs=100, steps=10**5, stop=jb.ChernoffStop())

@@ -94,6 +94,7 @@ def test_latex_spells_out_greek_letters_and_symbols(tmp_path):
     assert expected in (tmp_path / "table.tex").read_text("ascii")
 
 
+@pytest.mark.slow
 def test_tune_finds_a_near_best_point_on_a_fifth_of_the_steps(monkeypatch):
     grid, sizes = jb.grid(agents.UCB, c=np.geomspace(0.01, 20, 1000)), {"runs": 400, "steps": 100}
     calls = []
