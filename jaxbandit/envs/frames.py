@@ -110,10 +110,10 @@ def logged_columns(
         raise ValueError(
             f"{what} needs {' and '.join(columns)} of one length above 0, got {lengths}."
         )
-    series = [role for role, x in given.items() if data is not None or isinstance(x, pd.Series)]
-    for role in series[1:]:
-        both = f"{what}'s {series[0]} and {role}"
-        columns[role] = aligned(both, columns[role], columns[series[0]].index)
+    series = [role for role, value in given.items() if isinstance(value, pd.Series)]
+    for role in series:
+        first, index = (series[0], given[series[0]].index) if data is None else ("data", data.index)
+        columns[role] = aligned(f"{what}'s {first} and {role}", columns[role], index)
     if (missing := columns["arm"].isna()).any():
         raise ValueError(f"{what} has a missing arm in row {missing.idxmax()}.")
     return columns

@@ -70,6 +70,8 @@ def test_every_form_of_a_policy_gives_the_same(shop):
     for policy in (lambda x: jnp.stack([1 - x[0], x[0]]), lambda x: [0, 1] if x[0] else [1, 0]):
         pd.testing.assert_frame_equal(jb.evaluate(policy, numbers), table)
     even = jb.evaluate([0.25, 0.75], log)
+    shuffled = jb.Log(shop["item"].sort_index(), "click", "p(shown)", "device", data=shop)
+    pd.testing.assert_frame_equal(jb.evaluate(named, shuffled), table)
     pd.testing.assert_frame_equal(jb.evaluate(pd.Series({"hat": 0.75, "bag": 0.25}), log), even)
     spaced = shop.assign(item=shop["item"].where(shop.age < 50, shop["item"] + " "))
     pd.testing.assert_frame_equal(jb.evaluate([0.25, 0.75], log_of(spaced)), even)
