@@ -78,7 +78,8 @@ def few_runs():
 
 def awkward_shapes():
     """Times Numba's speed, by (arms, runs, steps)"""
-    shapes = [(10, 900, 900), (5, 24, 300_000), *((10, runs, 10**5) for runs in (16, 17, 33, 64))]
+    shapes = [(10, 2000, 1000), (17, 1500, 1000), (23, 1500, 1000), (10, 900, 900)]
+    shapes += [(5, 24, 300_000), *((10, runs, 10**5) for runs in (16, 17, 33, 64))]
     return pd.DataFrame({str(shape): _six(*shape)["× Numba"] for shape in shapes}).T
 
 
@@ -119,7 +120,9 @@ def users_agents():
     )
     for agent, name in ((TextbookUCB(), "ucb"), (TextbookThompson(), "beta_thompson")):
         _, parameter, bernoulli = SIX[name]
-        numba = 20 / numba_seconds(name, parameter, 10, 20_000, 1000)
-        ours = rate(agent, problem(bernoulli), RUNS, 1000)
-        table.loc[type(agent).__name__, "× Numba"] = ours / numba
+        for column, runs in (("× Numba", RUNS), ("× Numba, 2,000 runs", 2000)):
+            few = min(runs, 20_000)
+            numba = few / 1000 / numba_seconds(name, parameter, 10, few, 1000)
+            ours = rate(agent, problem(bernoulli), runs, 1000)
+            table.loc[type(agent).__name__, column] = ours / numba
     return table
