@@ -29,6 +29,11 @@ def interruptible() -> Iterator[None]:
     sys.unraisablehook = hook
     try:
         yield
+    except Exception as error:
+        # JAX turns one that comes while it compares its caches' keys into a ValueError.
+        if timers or "\nKeyboardInterrupt" in str(error):
+            raise KeyboardInterrupt from None
+        raise
     finally:
         sys.unraisablehook = usual
         for timer in timers:

@@ -141,6 +141,14 @@ jb.simulate(*study, runs=10**4, steps=10**9, progress=True)
             child.kill()
 
 
+def test_ctrl_c_that_jax_reports_as_its_own_error_is_still_ctrl_c():
+    def made(env, steps):
+        raise ValueError("Cache keys should be comparable.\nTraceback:\nKeyboardInterrupt: ")
+
+    with pytest.raises(KeyboardInterrupt):
+        jb.simulate(made, envs.Bernoulli([0.2, 0.5]), runs=1, steps=1)
+
+
 def test_ctrl_c_during_a_garbage_collection_is_not_lost(request):
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
