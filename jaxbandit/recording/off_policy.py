@@ -22,7 +22,7 @@ TOLERANCE = 1e-4  # by which a policy's chances may miss a sum of 1
 def checked_chances(chances: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
     """Return rows that sum to 1, or refuse one that is far from it. `place` says where it is."""
     sums = chances.sum(1)
-    for row in np.flatnonzero(~((abs(sums - 1) <= TOLERANCE) & (chances.min(1) >= 0)))[:1]:
+    for row in np.flatnonzero(~((abs(sums - 1) <= TOLERANCE) & (chances.min(1) >= 0)))[:1].tolist():
         found = (
             f"has {chances[row].min():g}"
             if not chances[row].min() >= 0

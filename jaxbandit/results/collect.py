@@ -104,7 +104,7 @@ class Collector:
     def variables(self, agents: int, attributes: dict[str, Any]) -> dict[str, Any]:
         variables = {}
         for name in dict.fromkeys([*_FIRST, *self.arrays]):
-            array = self.arrays[name].astype(self.types[name], copy=False)
+            array: np.ndarray = self.arrays[name].astype(self.types[name], copy=False)
             variables[name] = (
                 ("agent", "env", *self.dims[name]),
                 array.reshape(agents, -1, *array.shape[1:]),
