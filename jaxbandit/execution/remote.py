@@ -102,7 +102,7 @@ def _require_no_fork(client: tuple[str, int]) -> None:
 
 
 class Remote(Workers):
-    batch_steps, window = 64 * TASK_STEPS, 512
+    batch_steps, window = 16 * TASK_STEPS, 512
 
     def __init__(self, executor: futures.Executor, progress_bar: Progress) -> None:
         super().__init__(progress_bar)

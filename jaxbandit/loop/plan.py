@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from jaxbandit.loop.traced_run import TracedRun
 
-TASK_STEPS = 2**20  # run-steps: a few milliseconds, against a fraction of one to dispatch
+TASK_STEPS = 2**22  # run-steps: about 20 ms, against 1 ms to start a task and collect it
+_LEAST_SHARED = 2**19  # run-steps that are worth a second core
 LONGEST_CHUNK = 50
 _BLOCK_BYTES = 2**27  # of carry and snapshots, on a CPU
 _CACHED_BYTES = 2**18  # of a block's matrices, so that they and their copies stay in the cache
@@ -117,7 +118,7 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
         work = width * max(run.options.steps * run.cost, run_bytes // 8)
         used = min(_power_below(TASK_STEPS // work), blocks)
         tasks = math.ceil(runs / (used * width))
-        if tasks <= 4 and runs * work >= width * TASK_STEPS // 2:
+        if tasks <= 6 and runs * work >= width * _LEAST_SHARED:
             used = math.ceil(runs / width / (tasks + tasks % 2))  # so that cores finish together
     return Plan(KernelShape(width, blocks, capacity, 2**17, True, rewrite), used * width)
 
