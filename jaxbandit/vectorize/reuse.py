@@ -7,6 +7,7 @@ that reads its result. It does that however long the chain, so long ones must be
 import collections
 
 import jax.numpy as jnp
+from jax import lax
 
 from jaxbandit.vectorize.lanes import VARIES, Block, Value
 from jaxbandit.vectorize.primitives import ELEMENTWISE, POLYNOMIALS
@@ -14,6 +15,7 @@ from jaxbandit.vectorize.program import Op, Program, Var
 
 _CHEAP = 2  # operations that are better redone than stored
 _LONG = 25  # operations that a reduction cannot take in and still be vectorised
+_DEEP, _ROWS = 10, 8  # operations, and numbers for each run, from which a loop is worth cutting
 _FREE = frozenset(
     {"squeeze", "reshape", "slice", "unstack", "bitcast_convert_type", "broadcast_in_dim"}
 )
@@ -35,6 +37,23 @@ def store_inputs(block: Block, op: Op, args: list[Value]) -> None:
         and args[1].cost > _LONG // 2
     ):
         block.store(args[1])  # a gather's loop takes one number at a time
+
+
+def forks(program: Program) -> set[Op]:
+    """Return the elementwise operations on rows of floats whose result several others read."""
+    reads = collections.Counter(var for op in program.ops for var in set(op.inputs))
+    return {
+        op
+        for op in program.ops
+        if op.name in ELEMENTWISE and reads[var := op.outputs[0]] > 1
+        if var.size >= _ROWS and jnp.issubdtype(var.dtype, jnp.floating)
+    }
+
+
+def cut_if_deep(block: Block, value: Value) -> None:
+    """End a long loop here. A core overlaps the rounds of a short loop, but waits in a long one."""
+    if block.on_cpu and value.kind is VARIES and value.cost > _DEEP:
+        value.array, value.cost = lax.optimization_barrier(block.stored(value.array)), 0
 
 
 def account(
