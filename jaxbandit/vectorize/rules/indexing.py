@@ -17,7 +17,6 @@ from jax import Array, lax
 from jaxbandit.vectorize import in_place
 from jaxbandit.vectorize.lanes import SAME, VARIES, Block, Value, as_bits, from_bits, has_bits
 from jaxbandit.vectorize.program import Op
-from jaxbandit.vectorize.rules import reducing
 
 _MASKED = {True: 32, False: 16}  # the most positions for which a mask wins, by `on_cpu`
 Mode = lax.GatherScatterMode
@@ -72,6 +71,28 @@ def _coordinates(block: Block, position: Position) -> Array:
     return jnp.stack([*map(block.lanes, position.values()), lax.iota(np.int32, block.width)], -1)
 
 
+def _chosen(block: Block, x: Array, axis: int, index: Value) -> Array:
+    """Return each lane's own row along an axis. Each bit of the index halves the rows."""
+    rows = [lax.slice_in_dim(x, i, i + 1, axis=axis) for i in range(x.shape[axis])]
+    place = block.expand(index, rows[0].shape[:-1])
+    for bit in range((len(rows) - 1).bit_length()):
+        is_second = place & np.int32(1 << bit) != 0
+        pairs = zip(rows[1::2], rows[::2], strict=False)
+        rows = [lax.select(is_second, *pair) for pair in pairs] + rows[len(rows) // 2 * 2 :]
+    return rows[0]
+
+
+def _masked(block: Block, x: Array, position: Position) -> Array:
+    """Read from a few positions. On an accelerator a sum joins other kernels more readily."""
+    if not block.on_cpu:
+        bits = as_bits(x)
+        hit = lax.select(_hits(block, position, x.shape[:-1]), bits, jnp.zeros_like(bits))
+        return from_bits(hit.sum(tuple(position), dtype=bits.dtype), x.dtype)
+    for axis, index in position.items():
+        x = _chosen(block, x, axis, index)
+    return block.stored(x)
+
+
 def _read(block: Block, source: Value, position: Position) -> Array:
     """Return the window at a position in range, with its indexed axes kept at size 1."""
     shape, window = source.shape, _window(position, source.shape)
@@ -85,11 +106,7 @@ def _read(block: Block, source: Value, position: Position) -> Array:
             block, source, lax.dynamic_slice(x, _corner(position, x.ndim), (*window, block.width))
         )
     if math.prod(shape[axis] for axis in position) <= _MASKED[block.on_cpu]:
-        bits = as_bits(block.lanes(source))
-        hit = lax.select(_hits(block, position, shape), bits, jnp.zeros_like(bits))
-        total = reducing.over_axes(block, "reduce_sum", hit, tuple(position))
-        total = hit.sum(tuple(position), dtype=bits.dtype) if total is None else total
-        picked = from_bits(total, source.array.dtype)
+        picked = _masked(block, block.lanes(source), position)
     else:
         coordinates, axes, sizes = _coordinates(block, position), tuple(position), window
         if source.kind is SAME:
