@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxbandit.vectorize.lanes import Block, Value, has_bits
 from jaxbandit.vectorize.program import Op
-from jaxbandit.vectorize.rules.reducing import fold
+from jaxbandit.vectorize.rules.reducing import fold, in_pairs
 
 _TERMS = 16  # of a sum of products that one loop takes
 _LONGEST_SUM = 512
@@ -72,7 +72,7 @@ def _line(block: Block, x: Array, j: Any, axis: int) -> Array:
 
 
 def _over_rows(block: Block, merge: Any, x: Array) -> Array:
-    (merged,) = fold(block, lambda a, b: (merge(a[0], b[0]),), (x,), x.ndim - 3)
+    (merged,) = fold(block, lambda rows: (in_pairs(merge, [y for (y,) in rows]),), (x,), x.ndim - 3)
     return jnp.expand_dims(merged, -3)
 
 

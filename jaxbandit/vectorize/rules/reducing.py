@@ -12,7 +12,8 @@ from jaxbandit.vectorize.lanes import SAME, Block, Value, has_bits
 from jaxbandit.vectorize.primitives import ELEMENTWISE
 from jaxbandit.vectorize.program import Op
 
-Merge = Callable[[tuple[Array, ...], tuple[Array, ...]], tuple[Array, ...]]
+Rows = tuple[Array, ...]  # of arrays that are reduced together
+Merge = Callable[[Rows, Rows], Rows]
 FAN_IN = 12  # rows merged in one loop; XLA stores a producer that is read much more often
 
 PLAIN = {
@@ -24,6 +25,7 @@ PLAIN = {
     "reduce_or": lax.bitwise_or,
     "reduce_xor": lax.bitwise_xor,
 }
+_BEATS, _FEW = {"reduce_max": lax.gt, "reduce_min": lax.lt}, 4
 
 
 def in_pairs(merge: Callable[[Any, Any], Any], parts: list[Any]) -> Any:
@@ -34,8 +36,14 @@ def in_pairs(merge: Callable[[Any, Any], Any], parts: list[Any]) -> Any:
     return merge(in_pairs(merge, parts[:half]), in_pairs(merge, parts[half:]))
 
 
-def fold(block: Block, merge: Merge, arrays: tuple[Array, ...], axis: int) -> tuple[Array, ...]:
-    """Reduce arrays together, by a tree of elementwise merges. XLA's own inner loop is scalar."""
+def _extreme(beats: Callable[[Array, Array], Array], parts: list[Rows]) -> Rows:
+    """Merge floats by one instruction each, and look for NaN apart. XLA's `max` takes four."""
+    best = in_pairs(lambda a, b: lax.select(beats(a, b), a, b), [x for (x,) in parts])
+    return (jnp.where(in_pairs(lax.bitwise_or, [x != x for (x,) in parts]), np.nan, best),)
+
+
+def fold(block: Block, merge: Callable[[list[Rows]], Rows], arrays: Rows, axis: int) -> Rows:
+    """Reduce arrays together, a few rows at a time, elementwise. XLA's own inner loop is scalar."""
 
     def rows(start: int, count: int) -> tuple[Array, ...]:
         return tuple(lax.slice_in_dim(x, start, start + count, axis=axis) for x in arrays)
@@ -50,18 +58,24 @@ def fold(block: Block, merge: Merge, arrays: tuple[Array, ...], axis: int) -> tu
         count = size // parts
         if size % parts:
             leftovers.append(fold(block, merge, rows(parts * count, size % parts), axis))
-        merged = in_pairs(merge, [rows(i * count, count) for i in range(parts)])
+        merged = merge([rows(i * count, count) for i in range(parts)])
         arrays, size = tuple(map(block.stored, merged)), count
-    return functools.reduce(merge, leftovers, tuple(lax.squeeze(x, (axis,)) for x in arrays))
+    found = tuple(lax.squeeze(x, (axis,)) for x in arrays)
+    return functools.reduce(lambda a, b: merge([a, b]), leftovers, found)
 
 
 def over_axes(block: Block, name: str, x: Array, axes: tuple[int, ...]) -> Array | None:
     """Return a plain reduction, where the axes are too long for XLA's own."""
-    long = np.prod([x.shape[axis] for axis in axes]) > FAN_IN
+    beats = _BEATS.get(name) if x.dtype.kind == "f" else None
+    long = np.prod([x.shape[axis] for axis in axes]) > (_FEW if beats else FAN_IN)
     if not (block.on_cpu and long and has_bits(x.dtype) and x.dtype != np.float16):
         return None
+
+    def merge(parts: list[Rows]) -> Rows:
+        return _extreme(beats, parts) if beats else (in_pairs(PLAIN[name], [x for (x,) in parts]),)
+
     for axis in sorted(axes, reverse=True):
-        (x,) = fold(block, lambda a, b: (PLAIN[name](a[0], b[0]),), (x,), axis)
+        (x,) = fold(block, merge, (x,), axis)
     return x
 
 
@@ -76,7 +90,7 @@ def _together(
 ) -> list[Array]:
     """Reduce several arrays at once along an axis, from `start`, the merge's identity."""
     if block.on_cpu and arrays[0].shape[axis] and all(has_bits(x.dtype) for x in arrays):
-        return list(fold(block, merge, arrays, axis))
+        return list(fold(block, functools.partial(in_pairs, merge), arrays, axis))
     return list(lax.reduce(arrays, start, merge, (axis,)))
 
 
