@@ -1,5 +1,6 @@
 """Exact gamma and Beta draws by Marsaglia and Tsang's rejection method (2000)."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,7 @@ from jax import Array, lax
 
 from jaxbandit.sampling import bitsets
 from jaxbandit.sampling.scalar import normal, uniform
-from jaxbandit.sampling.special import log_of_positive, polynomial
-
-_TAIL_SERIES = tuple((-1.0) ** (power + 1) / power for power in range(16, 3, -1))
+from jaxbandit.sampling.special import log1p_remainder, log_of_positive
 
 
 def _attempt(key: Array, shape: Array) -> Array:
@@ -19,11 +18,8 @@ def _attempt(key: Array, shape: Array) -> Array:
     normal_key, uniform_key = jax.random.split(key)
     d = shape - 1 / 3
     y = normal(normal_key, shape.shape) * lax.rsqrt(9 * d)
-    # The log acceptance ratio is 3d (ln(1 + y) - y + y²/2 - y³/3). With a large shape, y is
-    # small and those terms cancel, so the rest of the logarithm's series takes their place.
-    series = _TAIL_SERIES if y.dtype == jnp.float64 else _TAIL_SERIES[-6:]
-    direct = log_of_positive(1 + y) - y * polynomial((1 / 3, -1 / 2, 1.0), y)
-    remainder = jnp.where(jnp.abs(y) < 0.125, y**4 * polynomial(series, y), direct)
+    # The log acceptance ratio is 3d (ln(1 + y) - y + y²/2 - y³/3), in which d y² is about 1/9.
+    remainder = y**2 * (1 / 2 - y / 3) - log1p_remainder(y)
     rejected = (y <= -1) | (log_of_positive(uniform(uniform_key, shape.shape)) > 3 * d * remainder)
     return jnp.where(rejected, -1, d * (1 + y) ** 3)
 
@@ -54,43 +50,47 @@ def _gamma_from_one(key: Array, shape: Array) -> Array:
 
 def _drawn(
     key: Array,
-    shape: Any,
+    shapes: list[Any],
     of_main: Callable[[Array], Array],
     scaled: Callable[[Array, Array], Array],
 ) -> Array:
-    """Make gamma draws as G exp(L), and return `scaled(of_main(G), L)`.
+    """Make a stack of gamma draws as G exp(L), and return `scaled(of_main(G), L)`.
 
     L is 0 from shape 1 up. Below that the draw itself can underflow, but L cannot.
     """
-    shape = lax.stop_gradient(jnp.asarray(shape, float))
+    parts = jnp.broadcast_arrays(*(lax.stop_gradient(jnp.asarray(x, float)) for x in shapes))
     main_key, small_key = jax.random.split(key)
 
     def with_small_shapes(value: Array) -> Array:
+        shape = jnp.stack(parts)
         factor = jnp.log(uniform(small_key, shape.shape)) / shape
         return scaled(value, jnp.where(shape < 1, jnp.where(shape > 0, factor, jnp.nan), 0))
 
-    value = of_main(_gamma_from_one(main_key, jnp.where(shape < 1, jnp.abs(shape) + 1, shape)))
-    is_small = 1 - shape > 0  # as `shape < 1`, whose mask XLA would keep in memory for both uses
+    raised = jnp.stack([jnp.where(x < 1, jnp.abs(x) + 1, x) for x in parts])
+    # As `x < 1`, whose mask XLA would keep in memory for both uses
+    is_small = functools.reduce(jnp.logical_or, (1 - x > 0 for x in parts))
+    value = of_main(_gamma_from_one(main_key, raised))
     return lax.cond(is_small.any(), with_small_shapes, lambda value: value, value)
 
 
 @jax.jit
 def gamma(key: Array, shape: Any) -> Array:
     """Make one Gamma(shape, 1) draw for each shape."""
-    return _drawn(key, shape, lambda main: main, lambda main, log: main * jnp.exp(log))
+    return _drawn(key, [shape], lambda g: g[0], lambda x, log: x * jnp.exp(log[0]))
 
 
 @jax.jit
 def log_gamma(key: Array, shape: Any) -> Array:
     """Return the logarithm of a gamma draw, finite however small the shape."""
-    return _drawn(key, shape, jnp.log, jnp.add)
+    return _drawn(key, [shape], lambda g: jnp.log(g[0]), lambda x, log: x + log[0])
 
 
 @jax.jit
 def logit_beta(key: Array, alpha: Any, beta: Any) -> Array:
     """Draw ln(X / (1 - X)) of a Beta X. It keeps apart draws that would round to 0 or 1."""
-    shapes = jnp.stack(jnp.broadcast_arrays(alpha, beta))
-    return _drawn(key, shapes, lambda g: jnp.log(g[0] / g[1]), lambda x, log: x + (log[0] - log[1]))
+    return _drawn(
+        key, [alpha, beta], lambda g: jnp.log(g[0] / g[1]), lambda x, log: x + (log[0] - log[1])
+    )
 
 
 @jax.jit
