@@ -14,9 +14,8 @@ from jaxbandit.loop.traced_run import TracedRun
 from jaxbandit.vectorize.hoisting import drawing_together, hoist_steady, hoist_timed
 from jaxbandit.vectorize.program import Program, abstract, trace
 
-_CHEAPER_IN_STEP = (
-    16  # draws, beyond which an accelerator saves more bytes there than it saves kernels
-)
+_CHEAPER_IN_STEP = 16  # draws, beyond which an accelerator saves more bytes there than kernels
+_LEAST_FOR_ROOTS = 4  # steps in a chunk, at whose start all roots are taken
 
 
 class Chunk(NamedTuple):
@@ -47,6 +46,7 @@ def make_chunk(run: TracedRun, kernel_shape: KernelShape) -> Chunk:
             var.size * (8 if var.is_key else var.dtype.itemsize) for var in ahead.outputs + observed
         )
     )
+    keeps_roots = kernel_shape.on_cpu and kernel_shape.rewrite and length >= _LEAST_FOR_ROOTS
 
     def chunk(
         constants: list[Array],
@@ -67,7 +67,7 @@ def make_chunk(run: TracedRun, kernel_shape: KernelShape) -> Chunk:
         def snapshot(span: Array, curves: list[Array], carry: list[Array]) -> list[Array]:
             return run.snapshot(*constants, span, *curves, *carry)
 
-        ready = Steps(rest, arguments, snapshot, t, ends)
+        ready = Steps(rest, arguments, snapshot, t, ends, before if keeps_roots else [])
         if not kernel_shape.in_rounds:
             return one_by_one(ready, steps, carry, rows)
         summed = functools.partial(summing.over_lanes, kernel_shape.configs)

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxbandit.vectorize import scalars
+from jaxbandit.vectorize.kept_roots import KeptRoots
 from jaxbandit.vectorize.primitives import LOOPS
-from jaxbandit.vectorize.program import Program
+from jaxbandit.vectorize.program import Program, Var
 
 _MOST_APART = 3000  # operations in a round, beyond which compiling takes too long
 _LONGEST_ROUND = 5
@@ -23,6 +24,7 @@ class Steps(NamedTuple):
     snapshot: Callable[[Array, list[Array], list[Array]], list[Array]]  # span, curves, carry
     t: Array  # the step before its first
     ends: Array  # the last recorded step, and those to come
+    rooted: list[Var]  # the carry's inputs, if keeping their roots would pay
 
 
 def row(rows: Array, place: Array) -> Array:
@@ -36,12 +38,13 @@ def _written(rows: list[Array], values: list[Array], place: Array) -> list[Array
 
 def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]) -> Any:
     """Loop over the steps. Each writes the next record's row, and a recorded step keeps it."""
+    program = KeptRoots(steps.program, steps.rooted)
 
     def step(i: Array, state: Any) -> Any:
-        (before, rows, filled), now = state, steps.t + 1 + i
+        (before, rows, filled, roots), now = state, steps.t + 1 + i
         is_due = (row(steps.ends, filled + 1) == now).astype(np.int32)
         span = is_due * (now - row(steps.ends, filled))
-        out = steps.program(*steps.arguments(i, span, before))
+        out, roots = program(steps.arguments(i, span, before), roots)
         after, curves = out[: len(carry)], out[len(carry) :]
 
         def keep(_: Array, rows: list[Array]) -> list[Array]:
@@ -56,9 +59,11 @@ def one_by_one(steps: Steps, count: Array, carry: list[Array], rows: list[Array]
             column += curve.size
         if kept:  # a branch would copy them
             kept = lax.fori_loop(np.int32(0), is_due, keep, kept)
-        return after, [table, *kept], filled + is_due
+        return after, [table, *kept], filled + is_due, roots
 
-    return lax.fori_loop(np.int32(0), count, step, (carry, rows, np.int32(0)))[:2]
+    return lax.fori_loop(
+        np.int32(0), count, step, (carry, rows, np.int32(0), program.first(carry))
+    )[:2]
 
 
 def in_rounds(
