@@ -14,7 +14,7 @@ from jaxbandit.vectorize.program import trace
 
 _BEFORE_0_12 = jax.__version_info__ < (0, 12)
 
-CIPHER_LANES = 64 if _BEFORE_0_12 else 32  # from this many, the cipher's inner loop is SIMD
+ONE_PASS_LANES = 64 if _BEFORE_0_12 else 32  # from this many, a loop of several outputs is SIMD
 JOINS_SMALL_LOOPS = not _BEFORE_0_12  # XLA makes one function of a short loop without being told
 SPLITS_AT_LARGE_ARRAYS = not _BEFORE_0_12  # and gives that up where two could be accessed at once
 

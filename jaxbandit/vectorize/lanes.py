@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxbandit.vectorize import philox
+from jaxbandit.vectorize import compat, philox
 
 _UNROLLED, _SHUFFLED = 16, 64  # the most lanes, and numbers, for which LLVM does so
 
@@ -164,6 +164,13 @@ class Block:
             return lax.optimization_barrier(x)
         # Older CPU back ends drop a barrier before they fuse.
         return from_bits(philox.in_one_pass(as_bits(x))[0], x.dtype)
+
+    def stored_together(self, *arrays: Array) -> tuple[Array, ...]:
+        """Do the same for arrays of one shape, in one loop where that is still SIMD."""
+        if not self.on_cpu or self.width < compat.ONE_PASS_LANES:
+            return tuple(map(self.stored, arrays))
+        made = philox.in_one_pass(*map(as_bits, arrays))
+        return tuple(from_bits(bits, x.dtype) for bits, x in zip(made, arrays, strict=True))
 
     def store(self, value: Value) -> None:
         if value.cost and has_bits(value.array.dtype):

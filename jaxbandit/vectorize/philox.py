@@ -172,7 +172,7 @@ def block_bits(
     full = (*path.shape, lanes)
     counters: tuple[Array, ...] = (element, *halves(path))
     axis = path.ndim
-    if lanes < compat.CIPHER_LANES:  # too few for the inner loop, so they go first
+    if lanes < compat.ONE_PASS_LANES:  # too few for the inner loop, so they go first
         axis, counters = 0, tuple(in_one_pass(x.reshape(-1))[0] for x in counters)
     wide = (jnp.repeat(jnp.expand_dims(x, axis), lanes // WORDS, axis) for x in counters)
     element, *path_words = wide

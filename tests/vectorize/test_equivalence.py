@@ -347,6 +347,15 @@ def test_reading_keeps_the_sign_of_zero():
     assert np.signbit(ours).all()
 
 
+@pytest.mark.parametrize("size", [5, 13, 29])
+def test_extremes_and_entries_of_rows_of_awkward_length(size):
+    x = np.random.default_rng(size).normal(size=(WIDTH, size)).astype(np.float32)
+    x[np.arange(size), np.arange(size)] = np.nan  # once in each place
+    x[-1], x[-2, :2] = -np.inf, [np.inf, -np.inf]
+    places = np.arange(WIDTH, dtype=np.int32) - 1
+    assert_same(lambda key, x, i: (x.max(), x.min(), x[i], x.argmax()), [x, places], [False] * 2)
+
+
 @pytest.mark.parametrize("function", [jnp.log, jnp.sqrt, lax.rsqrt])
 def test_float64_functions_keep_their_special_values(function):
     special = [*FLOATS, 1e-300, 1e300, 1 + 1e-12, np.finfo(float).tiny, np.finfo(float).max]

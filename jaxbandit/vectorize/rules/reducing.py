@@ -59,7 +59,7 @@ def fold(block: Block, merge: Callable[[list[Rows]], Rows], arrays: Rows, axis: 
         if size % parts:
             leftovers.append(fold(block, merge, rows(parts * count, size % parts), axis))
         merged = merge([rows(i * count, count) for i in range(parts)])
-        arrays, size = tuple(map(block.stored, merged)), count
+        arrays, size = block.stored_together(*merged), count
     found = tuple(lax.squeeze(x, (axis,)) for x in arrays)
     return functools.reduce(lambda a, b: merge([a, b]), leftovers, found)
 
