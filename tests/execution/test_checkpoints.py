@@ -38,10 +38,11 @@ def test_only_new_work_is_done(tmp_path, computed):
         xr.testing.assert_identical(result, jb.simulate(contenders, TESTBED, runs=runs, steps=1000))
         return count
 
-    assert new_runs([agents.UCB()], 4112) == 4112
-    assert new_runs([agents.UCB()], 4112) == 0
-    assert new_runs([agents.UCB()], 6000) == 6000 - 4096  # only the ragged last task is redone
-    assert new_runs([agents.UCB(1), agents.UCB()], 6000) == 6000
+    whole = 7 * 4096
+    assert new_runs([agents.UCB()], whole + 16) == whole + 16
+    assert new_runs([agents.UCB()], whole + 16) == 0
+    assert new_runs([agents.UCB()], 30_000) == 30_000 - whole  # the ragged last task is redone
+    assert new_runs([agents.UCB(1), agents.UCB()], 30_000) == 30_000
 
 
 class Edited(Always):
