@@ -118,10 +118,13 @@ class Spec(_Module, _Defaults):
 
 def specs_in(value: Any) -> Iterator[Spec]:
     """Yield every spec in a value, the nested ones too."""
-    for node in jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Spec)):
-        if isinstance(node, Spec):
-            yield node
-            yield from specs_in([getattr(node, field.name) for field in dataclasses.fields(node)])
+    if isinstance(value, Spec):
+        yield value
+        for field in dataclasses.fields(value):
+            yield from specs_in(getattr(value, field.name))
+    elif not isinstance(value, float | int | str | np.ndarray | None):
+        nodes = jax.tree.leaves(value, is_leaf=lambda node: isinstance(node, Spec))
+        yield from (spec for node in nodes if isinstance(node, Spec) for spec in specs_in(node))
 
 
 def overrides(spec: Spec, base: type, method: str) -> bool:

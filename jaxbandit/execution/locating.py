@@ -18,7 +18,10 @@ def _faulty_runs(caller: LoopCaller, state: TaskState, config: int) -> list[int]
 
 def raise_first_fault(caller: LoopCaller, state: TaskState, cancelled: threading.Event) -> None:
     """Raise a SimulationError if any run has gone wrong so far."""
-    for config in range(len(caller.cells)) if caller.job.options.checks else ():
+    every_lane = np.moveaxis(np.asarray(state.loop.totals), 1, -1)  # padding too
+    if not (caller.job.options.checks and is_faulty(caller.run.totals.unpack(every_lane)).any()):
+        return
+    for config in range(len(caller.cells)):
         if faulty := _faulty_runs(caller, state, config):
             raise _located(caller, state, config, faulty[0] // caller.kernel_shape.width, cancelled)
 

@@ -31,7 +31,11 @@ class Participants(NamedTuple):
     ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
         """Return the numbers, each in its owner's precision, and the hashable rest."""
         flags = precision.agent, precision.env, True, precision.stop
-        parts = [split_numbers(*pair, shared) for pair in zip(self, flags, strict=True)]
+        shared, parts = {} if shared is None else shared, []
+        for part, float64 in zip(self, flags, strict=True):
+            if (key := (id(part), float64)) not in shared:  # the part is held, to keep its id
+                shared[key] = split_numbers(part, float64, shared), part
+            parts.append(shared[key][0])
         return [x for numbers, _ in parts for x in numbers], tuple(rest for _, rest in parts)
 
     @classmethod
@@ -96,17 +100,15 @@ def split_numbers(
 ) -> tuple[list[np.ndarray], tuple[Any, ...]]:
     """Return the tree's numbers in one precision, and the hashable rest.
 
-    Calls with the same `shared` dict convert an array once, however many trees hold it.
+    Calls with the same `shared` dict convert an array once, however many trees hold it. The dict
+    holds the array too, to keep its id.
     """
     leaves, structure = jax.tree.flatten(parts)
     numbers, rest, shared = [], [], {} if shared is None else shared
     for leaf in leaves:
         if isinstance(leaf, float | np.floating | np.ndarray | jax.Array):
             if (id(leaf), float64) not in shared:
-                shared[id(leaf), float64] = (
-                    _in_precision(leaf, float64),
-                    leaf,
-                )  # held, to keep its id
+                shared[id(leaf), float64] = _in_precision(leaf, float64), leaf
             numbers.append(shared[id(leaf), float64][0])
             leaf = jax.ShapeDtypeStruct(numbers[-1].shape, numbers[-1].dtype)
         rest.append(leaf if _is_hashable(leaf) else _Held(leaf))

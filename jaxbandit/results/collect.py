@@ -54,6 +54,10 @@ class Collector:
         arms = {cell.run: cell.job.parts.env.arms for cell in cells}
         self.sizes = {"step": len(job.record_at), "run": runs, "quantile": len(job.levels)}
         self.sizes["arm"] = max(arms.values())
+        spans = np.diff(job.record_at, prepend=0).astype(float)
+        self._spans = {
+            run: np.where(run.curves.marks(run.interval_means)[:, None], spans, 1).T for run in arms
+        }
         found = collections.defaultdict(list)
         for run, count in arms.items():
             for name, suffix, leading, item in _values(run):
@@ -88,8 +92,8 @@ class Collector:
 
     def add(self, cell: Cell, finished: CellResults) -> None:
         run, (results, quantiles) = cell.run, finished
-        spans = np.diff(cell.job.record_at, prepend=0)[:, None]
-        spans = np.where(run.curves.marks(run.interval_means), spans, 1)
+        spans = self._spans[run]
+        results = results._replace(sums=np.asfortranarray(results.sums))  # steps innermost
         for suffix, named in (
             ("", run.curves.unpack(results.mean() / spans)),
             ("_se", run.curves.unpack(results.standard_error() / spans)),
