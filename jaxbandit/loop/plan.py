@@ -116,7 +116,7 @@ def _cpu_plan(run: TracedRun, arms: int, runs: int, records: int, rewrite: bool)
     else:
         blocks = _power_below(min(4096, 2**22 // kept_bytes) // width)
         work = width * max(run.options.steps * run.cost, run_bytes // 8)
-        used = min(_power_below(TASK_STEPS // work), blocks)
+        used = min(max(TASK_STEPS // work, 1), blocks)
         tasks = math.ceil(runs / (used * width))
         if tasks <= 6 and runs * work >= width * _LEAST_SHARED:
             used = math.ceil(runs / width / (tasks + tasks % 2))  # so that cores finish together
