@@ -14,6 +14,7 @@ from jax.extend import core
 from jaxbandit.vectorize import compat, philox
 
 _UNROLLED, _SHUFFLED = 16, 64  # the most lanes, and numbers, for which LLVM does so
+_MATRIX = 64  # numbers for each run, from which a scalar loop is worth preventing
 
 
 class Kind(enum.Enum):
@@ -122,9 +123,19 @@ class Block:
         if self.on_cpu and np.prod(shape) > np.prod(value.shape):
             self.store(value)  # or each arm would compute it again
         array = self.lanes(value)
-        return (
-            array if array.shape == full else lax.broadcast_in_dim(array, full, (*axes, len(shape)))
-        )
+        if array.shape == full:
+            return array
+        spread = lax.broadcast_in_dim(array, full, (*axes, len(shape)))
+        is_outer = np.prod(shape) >= _MATRIX and array.size < spread.size
+        return self._not_unrolled(spread) if is_outer else spread
+
+    def _not_unrolled(self, x: Array) -> Array:
+        """Return the same array. LLVM would make a very short loop over few lanes scalar code."""
+        if not (self.on_cpu and 1 < self.width <= _UNROLLED and has_bits(x.dtype)):
+            return x
+        bits = as_bits(x)
+        zero = self.hidden_zero(bits.dtype)
+        return from_bits((bits ^ zero) + zero, x.dtype)
 
     def _spread(self, x: Array, full: tuple[int, ...], axes: Sequence[int]) -> Array:
         """Broadcast an array that all runs share over the lanes.
