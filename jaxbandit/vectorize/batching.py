@@ -26,7 +26,7 @@ def evaluate(
     """Run the program for a block. A scatter in `masks` writes only in the lanes of its mask."""
     block = dataclasses.replace(block, last_access=())
     shared, targets = reuse.shared_ops(program, block.on_cpu), in_place.overwritten(program)
-    forks = reuse.forks(program)
+    cuts = reuse.cuts(program, shared)
 
     def apply(op: Op, values: list[Value]) -> list[Value]:
         if masks and op in masks:
@@ -43,8 +43,8 @@ def evaluate(
         reuse.store_inputs(block, op, values)
         results = _values(_apply(block, program, op, values, out), out)
         reuse.account(block, op, values, results, shared.get(op))
-        if op in forks:
-            reuse.cut_if_deep(block, results[0])
+        if op in cuts:
+            reuse.cut(block, results[0])
         return results
 
     return program.interpret(args, apply, Value)

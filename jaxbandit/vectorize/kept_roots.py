@@ -51,10 +51,8 @@ class KeptRoots:
         self._places = {x: carry.index(x) for x in self._readers.values()}
         self._writes = {x: op for x in self._places if (op := writes[x])}
         written = [var for op in self._writes.values() for var in op.inputs]
-        self._step, self._count = (
-            Program(step.inputs, step.ops, step.outputs + written),
-            len(step.outputs),
-        )
+        self._step = Program(step.inputs, step.ops, step.outputs + written)
+        self._count = len(step.outputs)
 
     def first(self, carry: list[Array]) -> list[Array]:
         return [_inverse_root(carry[place]) for place in self._places.values()]

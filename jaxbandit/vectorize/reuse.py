@@ -5,6 +5,7 @@ that reads its result. It does that however long the chain, so long ones must be
 """
 
 import collections
+from collections.abc import Container
 
 import jax.numpy as jnp
 from jax import lax
@@ -15,7 +16,7 @@ from jaxbandit.vectorize.program import Op, Program, Var
 
 _CHEAP = 2  # operations that are better redone than stored
 _LONG = 25  # operations that a reduction cannot take in and still be vectorised
-_DEEP, _ROWS = 10, 8  # operations, and numbers for each run, from which a loop is worth cutting
+_DEEP, _ROWS = 12, 8  # operations, and numbers for each run, from which a loop is worth cutting
 _FREE = frozenset(
     {"squeeze", "reshape", "slice", "unstack", "bitcast_convert_type", "broadcast_in_dim"}
 )
@@ -39,20 +40,30 @@ def store_inputs(block: Block, op: Op, args: list[Value]) -> None:
         block.store(args[1])  # a gather's loop takes one number at a time
 
 
-def forks(program: Program) -> set[Op]:
-    """Return the elementwise operations on rows of floats whose result several others read."""
-    reads = collections.Counter(var for op in program.ops for var in set(op.inputs))
-    return {
-        op
-        for op in program.ops
-        if op.name in ELEMENTWISE and reads[var := op.outputs[0]] > 1
-        if var.size >= _ROWS and jnp.issubdtype(var.dtype, jnp.floating)
-    }
+def cuts(program: Program, shared: Container[Op]) -> set[Op]:
+    """Return where long loops can end: at rows of floats that alone carry all the work so far.
+
+    A core overlaps the rounds of a short loop, but waits for each result in a long one.
+    """
+    readers = collections.defaultdict(set)
+    for op in program.ops:
+        for var in op.inputs:
+            readers[var].add(op)
+    found, loops = set(), dict[Var, set[Op]]()
+    for op in (op for op in program.ops if op.name in ELEMENTWISE | _FREE and op not in shared):
+        var, loop = op.outputs[0], {op}.union(*(loops.get(x, ()) for x in op.inputs))
+        is_rows = var.size >= _ROWS and jnp.issubdtype(var.dtype, jnp.floating)
+        is_end = is_rows and len(loop) >= _DEEP and len(readers[var]) > 1
+        # Work that is read on both sides would be done twice, and might round differently.
+        if is_end and all(readers[x.outputs[0]] <= loop for x in loop - {op}):
+            found.add(op)
+        else:
+            loops[var] = loop
+    return found
 
 
-def cut_if_deep(block: Block, value: Value) -> None:
-    """End a long loop here. A core overlaps the rounds of a short loop, but waits in a long one."""
-    if block.on_cpu and value.kind is VARIES and value.cost > _DEEP:
+def cut(block: Block, value: Value) -> None:
+    if block.on_cpu and value.kind is VARIES and value.cost:
         value.array, value.cost = lax.optimization_barrier(block.stored(value.array)), 0
 
 

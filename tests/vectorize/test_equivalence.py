@@ -8,7 +8,7 @@ import pytest
 from jax import lax
 
 from jaxbandit import sampling
-from jaxbandit.vectorize import batching, philox, scalars
+from jaxbandit.vectorize import batching, philox, reuse, scalars
 from jaxbandit.vectorize.lanes import PATH, SAME, VARIES, Block, Value
 from jaxbandit.vectorize.program import trace
 from jaxbandit.vectorize.xla import CPU_OPTIONS, as_one_function, supported
@@ -345,6 +345,18 @@ def test_reading_keeps_the_sign_of_zero():
     x, i = np.full((WIDTH, 3), -0.0, np.float32), np.ones(WIDTH, np.int32)
     (ours,), _ = both_ways(lambda key, x, i: x[i], [x, i], [False, False])
     assert np.signbit(ours).all()
+
+
+@pytest.mark.parametrize("reads_earlier_work", [False, True])
+def test_a_loop_is_cut_only_where_no_work_would_be_done_twice(reads_earlier_work):
+    def long_chain(x):
+        y = early = x * 3 + 1
+        for _ in range(10):
+            y = y * x + 1
+        return y * (y + 1) + (early if reads_earlier_work else x)
+
+    program, _ = trace(long_chain, np.ones(10, np.float32))
+    assert len(reuse.cuts(program, reuse.shared_ops(program, True))) == (not reads_earlier_work)
 
 
 @pytest.mark.parametrize("size", [5, 13, 29])
