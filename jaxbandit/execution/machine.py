@@ -17,6 +17,7 @@ import jax
 import psutil
 
 from jaxbandit.loop.plan import Accelerators
+from jaxbandit.loop.settings import host
 
 _SMALL_CARD = 2**32  # bytes, for one that does not tell
 _GROUPS, _MEMBERSHIP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
@@ -118,4 +119,4 @@ def require_memory(size: float, what: str, advice: str, on: Accelerators | None 
 
 def device_for(on_cpu: bool) -> Any:
     """Return a worker's device for a plan. One made for a CPU would leave a card nearly idle."""
-    return jax.local_devices(backend="cpu")[0] if on_cpu else local_devices()[0]
+    return host() if on_cpu else local_devices()[0]

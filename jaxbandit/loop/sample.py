@@ -17,7 +17,7 @@ from jaxbandit.loop import faults, freshness
 from jaxbandit.loop.executables import Attempt, Executable, Traced
 from jaxbandit.loop.freshness import CodeVersion
 from jaxbandit.loop.participants import fits_32_bits, join_numbers, split_numbers
-from jaxbandit.loop.settings import engine_settings
+from jaxbandit.loop.settings import engine_settings, host
 from jaxbandit.loop.tracing import with_suitable_keys
 from jaxbandit.vectorize import lifting, philox, xla
 from jaxbandit.vectorize.lanes import SAME, VARIES
@@ -38,14 +38,6 @@ class _Roving(Agent):
 
     def update(self, state: Array, pull: Pull) -> Array:
         return state
-
-
-def _host() -> Any:
-    """Return the CPU, since a card would take a kernel for each small operation."""
-    try:
-        return jax.local_devices(backend="cpu")[0]
-    except RuntimeError:  # JAX_PLATFORMS leaves it out
-        return jax.local_devices()[0]
 
 
 @dataclasses.dataclass(eq=False)
@@ -92,7 +84,7 @@ class _Sampler(Traced):
         def lower() -> tuple[Any, None]:
             return jax.jit(self._sample).lower(numbers + self.constants, times), None
 
-        device = _host()
+        device = host()  # a card would take a kernel for each small operation
         with engine_settings(), jax.default_device(device):
             attempts = [Attempt(lower, xla.QUICK_OPTIONS)]
             executable, constants = self.executable(

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 
@@ -28,3 +29,11 @@ def engine_settings() -> Iterator[None]:
         compat.without_scan3(),
     ):
         yield
+
+
+def host() -> Any:
+    """Return the CPU, unless JAX_PLATFORMS leaves it out."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return jax.local_devices()[0]
