@@ -103,6 +103,22 @@ def test_a_mistake_gives_its_place_before_any_run(
     assert message in command("run", "s.toml")
 
 
+def test_a_study_file_names_a_recorder(command, tmp_path):
+    text = """runs = 400
+        steps = 50
+        keep = ["arms", { type = "OffPolicy", policy = [0.25, 0.75] }]
+        agents = { type = "Uniform" }
+        envs = { type = "Bernoulli", means = [0.2, 0.6] }
+        plots = { type = "histogram", variable = "ips" }"""
+    (tmp_path / "logged.toml").write_text(text)
+    command("run", "logged.toml")
+    result = jb.load("results/logged.nc")
+    assert result.policy_value.values == pytest.approx(0.5) and "pulls" in result
+    assert result.ips.mean().item() == pytest.approx(0.5, abs=0.02)
+    (tmp_path / "logged.toml").write_text(text.replace("0.75", "0.5"))
+    assert "line 3 (keep): A policy's chances must" in command("run", "logged.toml")
+
+
 def test_nested_grids_schedules_and_lists_of_means(tmp_path):
     (path := tmp_path / "s.toml").write_text("""
         runs = 1

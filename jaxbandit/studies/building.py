@@ -47,6 +47,7 @@ _DEPTHS = {
             "parameters",
             "preferences",
             "kernel",
+            "policy",
         ],
         2,
     ),

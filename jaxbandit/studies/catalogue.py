@@ -30,6 +30,7 @@ _GROUPS = {
         RandomSwitches Rotting AlternatingPhases""",
     "From data": "Table Empirical",
     "Contextual environments": "LinearMeans LogisticMeans Cases Classification Examples",
+    "Which estimator to trust": "OffPolicy",
 }
 
 

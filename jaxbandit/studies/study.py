@@ -15,6 +15,7 @@ from jaxbandit.api.replay import replay
 from jaxbandit.api.simulate import simulate
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.environment import Environment
+from jaxbandit.core.recorder import Recorder
 from jaxbandit.core.stop_rule import StopRule
 from jaxbandit.core.suggestions import suggestion
 from jaxbandit.execution.checkpoints import DryRun
@@ -59,6 +60,8 @@ class Study:
             if key not in document:
                 raise place.error(f"it needs a line such as {key} = 1000, above the first table.")
         options = {key: document[key] for key in _OPTIONS if key in document}
+        if "keep" in options:
+            options["keep"] = _kept(options["keep"], place.at("keep"))
         with place.at("keep").blamed():
             Recording(options.get("keep"), None)
         rules = building.tables(document, "stop", place)
@@ -148,6 +151,16 @@ class Study:
         with self.place.at("plots").blamed():
             write_picture(self._figure(result, self.plots, options), paths[-1])
         return paths
+
+
+def _kept(keep: Any, place: building.Place) -> Any:
+    """Return what to keep, with a recorder in place of each table."""
+    if isinstance(keep, dict):
+        keep = [keep]
+    if not isinstance(keep, list):
+        return keep
+    made = (building.build(x, place, Recorder) if isinstance(x, dict) else [x] for x in keep)
+    return [x for each in made for x in each]
 
 
 def _checked_plot(table: Any, place: building.Place) -> dict[str, Any]:
