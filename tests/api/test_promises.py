@@ -133,12 +133,12 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
         workers.compute = spy
 
         study = jb.agents.UCB(), jb.envs.Gaussian([1e6, 1e6 + 1])
-        spread = jb.simulate(*study, runs=5000, steps=1000)
+        spread = jb.simulate(*study, runs=15000, steps=1000)
         jb.plot.curves(spread, ax=Figure().subplots())
         assert snapshot() == before
         print(len(used))
         with jax.default_device(jax.devices()[1]):
-            xarray.testing.assert_identical(spread, jb.simulate(*study, runs=5000, steps=1000))
+            xarray.testing.assert_identical(spread, jb.simulate(*study, runs=15000, steps=1000))
     """
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_PLATFORMS": "cpu"}
     assert run_script(tmp_path, code, **flags).split() == ["3"]
