@@ -25,12 +25,12 @@ def every_environment():
     return pd.DataFrame({"M steps/s": rates, "time / Bernoulli's": rates["Bernoulli"] / rates})
 
 
-def _time_ratio(first, second):
+def _time_ratio(arms, first, second):
     """Of two (agent, options), timed in turns so that a change in the machine's load hits both."""
-    env = problem(True)
+    env, runs = problem(True, arms), RUNS * 5 // arms
     rounds = [
         [
-            once(jb.simulate, agent, env, runs=RUNS // 2, steps=1000, **options)
+            once(jb.simulate, agent, env, runs=runs, steps=1000, **options)
             for agent, options in (first, second)
         ]
         for _ in range(12)
@@ -39,19 +39,20 @@ def _time_ratio(first, second):
 
 
 def overheads():
-    """Time with a feature over time without it, 10 Bernoulli arms"""
+    """Time with a feature over time without it, on Bernoulli arms"""
     table = {}
-    for name in ("epsilon_greedy", "ucb", "gradient", "beta_thompson"):
+    names = "epsilon_greedy", "ucb", "gradient", "beta_thompson"
+    for name, arms in [*((name, 10) for name in names), ("ucb", 100)]:
         agent = SIX[name][0]
-        wrapped = {
-            "Batched, 50": agents.Batched(agent, 50),
-            "Delayed, 50": agents.Delayed(agent, 50),
-            "BurnIn, 50": agents.BurnIn(agent, 50),
+        others = {
+            "Batched, 50": (agents.Batched(agent, 50), {}),
+            "Delayed, 50": (agents.Delayed(agent, 50), {}),
+            "BurnIn, 50": (agents.BurnIn(agent, 50), {}),
+            "float64": (agent, {"dtype": "float64"}),
         }
-        table[name] = {
-            label: _time_ratio((other, {}), (agent, {})) for label, other in wrapped.items()
-        }
-        table[name]["checks"] = _time_ratio((agent, {}), (agent, {"checks": False}))
+        column = {label: _time_ratio(arms, other, (agent, {})) for label, other in others.items()}
+        column["checks"] = _time_ratio(arms, (agent, {}), (agent, {"checks": False}))
+        table[f"{name}, {arms} arms"] = column
     return pd.DataFrame(table)
 
 
