@@ -17,6 +17,7 @@ _BEFORE_0_12 = jax.__version_info__ < (0, 12)
 ONE_PASS_LANES = 64 if _BEFORE_0_12 else 32  # from this many, a loop of several outputs is SIMD
 JOINS_SMALL_LOOPS = not _BEFORE_0_12  # XLA makes one function of a short loop without being told
 SPLITS_AT_LARGE_ARRAYS = not _BEFORE_0_12  # and gives that up where two could be accessed at once
+BARRIER_ENDS_LOOP = not _BEFORE_0_12  # JAX 0.10 drops a barrier before it fuses
 
 # What XLA can emit inside one function before JAX 0.12: no scatter, sort or library call.
 _KNOWN = (ELEMENTWISE | REDUCTIONS).union(
