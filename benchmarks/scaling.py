@@ -173,7 +173,7 @@ def host_work():
         jb.simulate(contenders, problems, runs=runs, steps=1000)
 
     def idle(loop):
-        loop.function = lambda numbers, record_at, asked, state: (state._replace(block=1), None)
+        loop.function = lambda numbers, record_at, asked, state: state._replace(block=1)
         loop.empty_state = functools.cache(loop.empty_state)
 
     with (

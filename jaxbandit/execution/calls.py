@@ -63,7 +63,7 @@ class LoopCaller:
         while True:
             chunks, started = compiled.chunks_per_call, time.perf_counter()
             call_args = CallArgs.of(self.job.seed, self.runs.start, stage, chunks, until)
-            loop, _ = compiled.function(self._numbers, self._record_at, call_args, state.loop)
+            loop = compiled.function(self._numbers, self._record_at, call_args, state.loop)
             state = state._replace(loop=loop)
             before, done = done, self.steps_done(state)
             pace = min(chunks, (done - before) / per_chunk) / (time.perf_counter() - started)

@@ -138,10 +138,10 @@ class Kernel:
             empty_state(self.run, kernel_shape, self.kinds),
         )
 
-    def advance(self, *args: Any) -> tuple[LoopState, Any]:
+    def advance(self, *args: Any) -> LoopState:
         if self.hinted and not is_one_function(self.chunk.program):
             return as_one_function(self._advance, *args)
-        return self._advance(*args), None
+        return self._advance(*args)
 
     def _advance(
         self, numbers: list[Array], record_at: Array, call_args: CallArgs, loop: LoopState
@@ -230,7 +230,7 @@ class Kernel:
         state = budget, loop._replace(carry=carry, runs=None, after_stop=None), scratch
         # Large arrays can make XLA give up on the whole, but it need not give up on this part.
         is_marked = self.hinted and any(map(in_place.is_large, carry))
-        budget, now, _ = as_one_function(chunks, state)[0] if is_marked else chunks(state)
+        budget, now, _ = as_one_function(chunks, state) if is_marked else chunks(state)
 
         def stored(table: Array, values: list[Value]) -> Array:
             packed = summing.packed(list(map(block.lanes, values)), kernel_shape.lanes)

@@ -6,7 +6,11 @@ from typing import Any
 
 import jax
 
-from jaxbandit.vectorize import compat
+
+def _without_scan3() -> contextlib.AbstractContextManager[Any]:
+    """Keep `lax.scan` one operation. JAX's coming form holds the carry in mutable arrays."""
+    setting = getattr(jax.config, "_value_holders", {}).get("jax_scan3")  # no public switch yet
+    return contextlib.nullcontext() if setting is None else setting(False)
 
 
 @contextlib.contextmanager
@@ -26,7 +30,7 @@ def engine_settings() -> Iterator[None]:
         jax.check_tracer_leaks(False),
         jax.transfer_guard("allow"),
         jax.default_matmul_precision("highest"),  # a GPU would otherwise keep 10 bits
-        compat.without_scan3(),
+        _without_scan3(),
     ):
         yield
 

@@ -1,8 +1,8 @@
 """Reading and writing parts of a large array on the CPU, one access after another.
 
-XLA copies a whole array if a read of it might follow a write. And from JAX 0.12 it will not
-compile a loop as one function if two accesses to large arrays might run side by side. So each
-access is made to depend on the one before, through a zero that no compiler can foresee.
+XLA copies a whole array if a read of it might follow a write. And it will not compile a loop
+as one function if two accesses to large arrays might run side by side. So each access is
+made to depend on the one before, through a zero that no compiler can foresee.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from jaxbandit.vectorize import compat
 from jaxbandit.vectorize.lanes import Block, Value, as_bits, from_bits, has_bits
 from jaxbandit.vectorize.philox import in_one_pass
 from jaxbandit.vectorize.program import Program, Var
@@ -24,7 +23,7 @@ def overwritten(program: Program) -> set[Var]:
 
 
 def is_large(x: Array) -> bool:
-    return compat.SPLITS_AT_LARGE_ARRAYS and x.size * x.dtype.itemsize >= _LARGE_BYTES
+    return x.size * x.dtype.itemsize >= _LARGE_BYTES
 
 
 def _zero_after(block: Block, earlier: Sequence[Array], dtype: Any) -> Array:

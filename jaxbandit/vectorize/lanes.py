@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from jaxbandit.vectorize import compat, philox
+from jaxbandit.vectorize import philox
 
 _UNROLLED, _SHUFFLED = 16, 64  # the most lanes, and numbers, for which LLVM does so
 _MATRIX = 64  # numbers for each run, from which a scalar loop is worth preventing
@@ -173,12 +173,12 @@ class Block:
         """Return the same array, which XLA will compute once, whatever reads it."""
         if not self.on_cpu:
             return lax.optimization_barrier(x)
-        # Older CPU back ends drop a barrier before they fuse.
+        # A barrier is slower in a narrow block.
         return from_bits(philox.in_one_pass(as_bits(x))[0], x.dtype)
 
     def stored_together(self, *arrays: Array) -> tuple[Array, ...]:
         """Do the same for arrays of one shape, in one loop where that is still SIMD."""
-        if not self.on_cpu or self.width < compat.ONE_PASS_LANES:
+        if not self.on_cpu or self.width < philox.ONE_PASS_LANES:
             return tuple(map(self.stored, arrays))
         made = philox.in_one_pass(*map(as_bits, arrays))
         return tuple(from_bits(bits, x.dtype) for bits, x in zip(made, arrays, strict=True))

@@ -18,10 +18,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
-from jaxbandit.vectorize import compat
-
 u32, u64 = np.uint32, np.uint64
 WORDS = 4
+ONE_PASS_LANES = 32  # from this many, a loop of several outputs is SIMD
 _FOLD = 1 << 32  # keeps fold_in(key, i) apart from split(key)[i]
 Seed = tuple[Any, Any]  # its low and high 32 bits
 
@@ -172,7 +171,7 @@ def block_bits(
     full = (*path.shape, lanes)
     counters: tuple[Array, ...] = (element, *halves(path))
     axis = path.ndim
-    if lanes < compat.ONE_PASS_LANES:  # too few for the inner loop, so they go first
+    if lanes < ONE_PASS_LANES:  # too few for the inner loop, so they go first
         axis, counters = 0, tuple(in_one_pass(x.reshape(-1))[0] for x in counters)
     wide = (jnp.repeat(jnp.expand_dims(x, axis), lanes // WORDS, axis) for x in counters)
     element, *path_words = wide

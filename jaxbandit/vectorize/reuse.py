@@ -10,7 +10,6 @@ from collections.abc import Container
 import jax.numpy as jnp
 from jax import lax
 
-from jaxbandit.vectorize import compat
 from jaxbandit.vectorize.lanes import VARIES, Block, Value
 from jaxbandit.vectorize.primitives import ELEMENTWISE, POLYNOMIALS
 from jaxbandit.vectorize.program import Op, Program, Var
@@ -65,8 +64,7 @@ def cuts(program: Program, shared: Container[Op]) -> set[Op]:
 
 def cut(block: Block, value: Value) -> None:
     if block.on_cpu and value.kind is VARIES and value.cost:
-        array = value.array if compat.BARRIER_ENDS_LOOP else block.stored(value.array)
-        value.array, value.cost = lax.optimization_barrier(array), 0
+        value.array, value.cost = lax.optimization_barrier(value.array), 0
 
 
 def account(

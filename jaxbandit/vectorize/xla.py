@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax import Array
+from jax.experimental import xla_metadata
 
-from jaxbandit.vectorize import compat
 from jaxbandit.vectorize.primitives import MATRICES
 from jaxbandit.vectorize.program import Program
 
@@ -51,14 +50,15 @@ def is_one_function(chunk: Program) -> bool:
     """Say whether XLA compiles a loop over this whole without being told, which is a tenth
     quicker."""
     names = [op.name for op in chunk.walk()]  # each on matrices becomes many
-    return compat.JOINS_SMALL_LOOPS and len(names) <= _FEW_OPERATIONS and MATRICES.isdisjoint(names)
+    return len(names) <= _FEW_OPERATIONS and MATRICES.isdisjoint(names)
 
 
-def as_one_function(function: Callable[..., Any], *args: Any) -> tuple[Any, Array | None]:
-    """Call a function that XLA should compile whole. Return its result, and a dummy to pass on.
+def as_one_function(function: Callable[..., Any], *args: Any) -> Any:
+    """Call a function that XLA should compile whole.
 
     Otherwise the runtime dispatches each small operation of each step on its own, which costs
     more than the arithmetic. XLA's SmallWhileLoopHoistingPass sets the same attribute, but gives
     up on a loop of many operations.
     """
-    return compat.call_marked(_ONE_FUNCTION, function, *args)
+    marked = xla_metadata.xla_metadata_call  # type: ignore[attr-defined]
+    return marked(function, **_ONE_FUNCTION)(*args)

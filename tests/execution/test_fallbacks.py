@@ -7,7 +7,7 @@ import pytest
 import jaxbandit as jb
 from jaxbandit import agents, envs
 from jaxbandit.loop.precision import RewardScale
-from jaxbandit.vectorize import compat, xla
+from jaxbandit.vectorize import xla
 from jaxbandit.vectorize.rules.table import RULES
 from tests.helpers import assert_as_plain_scan, run_script
 
@@ -36,8 +36,8 @@ def test_an_unknown_compiler_option_is_left_out(monkeypatch):
 
 
 def test_a_hint_that_fails_is_left_out(monkeypatch):
-    monkeypatch.setattr(compat, "call_marked", broken)
-    monkeypatch.setattr(compat, "JOINS_SMALL_LOOPS", False)
+    monkeypatch.setattr(xla.xla_metadata, "xla_metadata_call", broken)
+    monkeypatch.setattr(xla, "_FEW_OPERATIONS", 0)
     check()
 
 

@@ -40,7 +40,7 @@ def both_ways(function, args, shared, on_cpu=True):
         plain = jax.jit(jax.vmap(lambda run, *a: function(philox.key(SEED, 0, run), *a), axes))
         quick = plain.lower(runs, *args).compile({"xla_backend_optimization_level": 0})
         expected = jax.tree.leaves(quick(runs, *args))
-        return list(map(np.asarray, whole(*inputs)[0])), list(map(np.asarray, expected))
+        return list(map(np.asarray, whole(*inputs))), list(map(np.asarray, expected))
 
 
 def alone_and_plain(function, args):
@@ -62,7 +62,7 @@ def alone_and_plain(function, args):
             .compile(supported(CPU_OPTIONS))
         )
         expected = jax.tree.leaves(jax.jit(function)(philox.key(SEED, 0, FIRST), *args))
-        return list(map(np.asarray, whole(*inputs)[0])), list(map(np.asarray, expected))
+        return list(map(np.asarray, whole(*inputs))), list(map(np.asarray, expected))
 
 
 def assert_same(function, args, shared, on_cpu=True):
