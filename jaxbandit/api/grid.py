@@ -3,9 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 MOST_CONFIGURATIONS = 10**6
 
 
@@ -19,7 +18,7 @@ def _alternatives(name: str, value: Any) -> list[Any]:
     return values
 
 
-def grid(cls: Callable[..., T], /, **fields: Any) -> list[T]:
+def grid[T](cls: Callable[..., T], /, **fields: Any) -> list[T]:
     """Return every combination of the fields' values, the last field changing fastest.
 
     Each value lists alternatives, so one set of means is written `means=[[0.3, 0.7]]`.

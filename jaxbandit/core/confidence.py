@@ -1,14 +1,12 @@
 """Rules that promise a confidence, and so must know how the rewards scatter."""
 
 import copy
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import jax
 
 from jaxbandit.core.environment import Environment, RewardModel
 from jaxbandit.core.spec import Spec
-
-Tree = TypeVar("Tree")
 
 
 class _Fields:
@@ -52,7 +50,7 @@ def _assumes(part: Any) -> bool:
     return isinstance(part, AssumesNoise)
 
 
-def fitted(tree: Tree, env: Environment, steps: int) -> Tree:
+def fitted[Tree](tree: Tree, env: Environment, steps: int) -> Tree:
     """Fit each such rule in an agent or stop rule to the environment, however it is nested."""
     if not any(map(_assumes, jax.tree.leaves(tree, _assumes))):
         return tree

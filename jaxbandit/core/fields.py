@@ -6,16 +6,13 @@ import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from types import NoneType
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 import equinox as eqx
 import jax
 import numpy as np
 
 from jaxbandit.core.checks import number_array, whole_number
-
-Stored = TypeVar("Stored")
-Given = TypeVar("Given")
 
 if TYPE_CHECKING:
 
@@ -24,7 +21,7 @@ if TYPE_CHECKING:
 
     Numbers = Sequence[Any] | _HasArray
 
-    class Converted(Generic[Stored, Given]):
+    class Converted[Stored, Given]:
         """A field that takes one type and holds another."""
 
         def __get__(self, instance: Any, owner: Any) -> Stored: ...

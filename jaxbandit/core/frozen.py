@@ -3,11 +3,10 @@
 import functools
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _LARGE = 2**16  # numbers
 
 
@@ -18,7 +17,7 @@ def frozen(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def once_per_array(function: Function) -> Function:
+def once_per_array[Function: Callable[..., Any]](function: Function) -> Function:
     """Keep `function(array, *args)` for as long as the array lives, if it is large and frozen.
 
     The result must not refer to the array, or neither would ever be freed.

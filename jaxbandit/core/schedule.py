@@ -5,7 +5,7 @@ import contextlib
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, final
+from typing import Any, final
 
 import equinox as eqx
 import jax
@@ -190,10 +190,9 @@ class Schedule(OfStep):
 
 
 Scheduled = float | OfStep | Callable[[Any], Any]
-Tree = TypeVar("Tree")
 
 
-def tabulated(tree: Tree, horizon: int) -> Tree:
+def tabulated[Tree](tree: Tree, horizon: int) -> Tree:
     """Return the same specs, with a table for each part that needs one."""
 
     def is_tabulating(part: Any) -> bool:

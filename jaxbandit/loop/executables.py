@@ -6,7 +6,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -69,7 +69,6 @@ class Executable:
                 self._with_fallbacks(compiles=True)
 
 
-Made = TypeVar("Made", bound=Executable)
 _EXECUTABLES: weakref.WeakValueDictionary[Any, Any] = weakref.WeakValueDictionary()
 _LOCK = threading.Lock()
 
@@ -101,7 +100,7 @@ class Traced:
     def fingerprint(self) -> str:
         return with_constants(self.code_hash, self.constants, self.details)
 
-    def executable(
+    def executable[Made: Executable](
         self, device: Any, variant: Any, make: Callable[[Entry], Made]
     ) -> tuple[Made, list[Any]]:
         """Return the executable of this variant, and the constants on its device."""

@@ -12,7 +12,7 @@ import operator
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -78,13 +78,12 @@ class CodeVersion:
         return self.of_package, digest.exact if digest.complete else self._of_call
 
 
-T = TypeVar("T", bound=Traced)
 _TRACES: collections.OrderedDict[Any, Any] = collections.OrderedDict()  # the most recent last
 _CACHE_KEYS: set[Any] = set()
 _LOCK = threading.RLock()
 
 
-def _keep(key: Any, found: T) -> T:
+def _keep[T: Traced](key: Any, found: T) -> T:
     _TRACES[key] = _TRACES.pop(key, found)
     if len(_TRACES) > _KEPT:
         _TRACES.popitem(last=False)
@@ -104,7 +103,9 @@ def known(fingerprint: str) -> Any:
     return _TRACES.get(fingerprint)
 
 
-def traced(version: CodeVersion, who: str, parts: Any, key: Any, trace: Callable[[], T]) -> T:
+def traced[T: Traced](
+    version: CodeVersion, who: str, parts: Any, key: Any, trace: Callable[[], T]
+) -> T:
     """Return the same object for the same program, so that what is compiled for it is kept.
 
     `key` is all but the code that decides what `trace` makes of `parts`.

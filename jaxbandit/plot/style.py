@@ -4,7 +4,7 @@ import functools
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import matplotlib as mpl
 import numpy as np
@@ -49,7 +49,6 @@ _TITLES = {
     "snips": "SNIPS estimate",
     "dr": "DR estimate",
 }
-Shown = TypeVar("Shown", bound=Artist)
 INTERVAL = "95% interval of the mean"
 
 
@@ -188,7 +187,7 @@ def legend(ax: Axes, lines: Sequence[Any], keys: Iterable[Any] = ()) -> None:
         ax.set_in_layout(True)
 
 
-def lettered(artist: Shown, as_math: bool) -> Shown:
+def lettered[Shown: Artist](artist: Shown, as_math: bool) -> Shown:
     """Read what stands between dollar signs in each label as mathematics, if `as_math`."""
     if as_math:
         for text in artist.findobj(Text):

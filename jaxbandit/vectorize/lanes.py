@@ -173,7 +173,7 @@ class Block:
         """Return the same array, which XLA will compute once, whatever reads it."""
         if not self.on_cpu:
             return lax.optimization_barrier(x)
-        # A barrier is slower in a narrow block.
+        # For a value of few operations, a barrier is slower in a narrow block.
         return from_bits(philox.in_one_pass(as_bits(x))[0], x.dtype)
 
     def stored_together(self, *arrays: Array) -> tuple[Array, ...]:
