@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from typing_extensions import Format
 
 from jaxbandit.core.agent import Agent
 from jaxbandit.core.checks import MOST_STEPS, one_of, require, whole_number
@@ -42,7 +43,7 @@ def agent_for(name: str, given: Agent | Maker, env: Environment, steps: int) -> 
 
 def _is_maker(item: Any) -> bool:
     try:
-        inspect.signature(item).bind("env", "steps")
+        inspect.signature(item, annotation_format=Format.STRING).bind("env", "steps")
     except (TypeError, ValueError):
         return False
     return not isinstance(item, Spec | type)

@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import AutoLocator, MaxNLocator
+from typing_extensions import Format
 
 from jaxbandit.core.checks import Range, require
 from jaxbandit.plot import style
@@ -52,7 +53,8 @@ def panels(
             names[position(whole, "env", x)]
             for x in (env if isinstance(env, list | tuple) else [env])
         ]
-    leading, takes = [variable], inspect.signature(plot).parameters
+    leading = [variable]
+    takes = inspect.signature(plot, annotation_format=Format.STRING).parameters
     if getattr(plot, "__module__", "").startswith("jaxbandit."):
         if "env" not in takes:
             raise TypeError(

@@ -162,3 +162,11 @@ def test_a_schedule_must_stay_in_range():
 def test_large_extras_are_refused_before_running(options):
     with pytest.raises(ValueError, match="GB, more than half"):
         study(runs=10**8, steps=10**4, **options)
+
+
+def test_a_maker_may_name_types_that_are_not_imported():
+    def made(env: Environment, steps: int) -> Agent:  # noqa: F821
+        return UCB()
+
+    regret = jb.simulate([made, UCB()], COINS, runs=4, steps=6).run_regret
+    np.testing.assert_array_equal(regret[0], regret[1])

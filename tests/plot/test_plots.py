@@ -203,3 +203,10 @@ def test_a_table_sets_measures_side_by_side_under_short_names(five, tmp_path):
     assert list(jb.table(five.isel(env=[1, 2])))[1] == "Bernoulli, means=[0.125, 0.25, 0.75]"
     with pytest.raises(ValueError, match="a dict"):
         jb.table(five, ["regret", "reward"], maximise=True)
+
+
+def test_a_plot_may_name_types_that_are_not_imported(sweep):
+    def own(result: Dataset, variable, env=None, ax: Axes = None):  # noqa: F821
+        return plot.curves(result, variable, env=env, ax=ax)
+
+    assert plot.panels(sweep.isel(agent=[4]), plot=own).axes[0].lines
