@@ -177,7 +177,8 @@ def test_tuning_finds_the_same(on_card):
 
 
 class Planned(Exception):
-    pass
+    def __str__(self):
+        return "planned"  # to print a thousand cells takes half a minute
 
 
 def planned(on_card, monkeypatch, *study, **options):

@@ -113,8 +113,8 @@ def test_two_processes_killed_midway_lose_nothing(tmp_path, computed):
 
 @pytest.mark.parametrize("remote", [False, True])
 def test_a_long_task_is_kept_in_passing_and_on_ctrl_c(tmp_path, monkeypatch, remote):
-    study, sizes = (agents.UCB(), TESTBED), {"runs": 44, "steps": 300_000}
-    monkeypatch.setattr(calls, "_CALL_SECONDS", 0.002)
+    study, sizes = (agents.UCB(), TESTBED), {"runs": 44, "steps": 5000}
+    monkeypatch.setattr(calls, "_CALL_SECONDS", 0)  # a chunk a call
     expected, saved, save = jb.simulate(*study, **sizes), [], Store.save
 
     def interrupt(store, cell, runs, paused):
