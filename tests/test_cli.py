@@ -139,6 +139,7 @@ def test_nested_grids_schedules_and_lists_of_means(tmp_path):
     assert study.stops == [jb.PosteriorStop(0.9)]
 
 
+@pytest.mark.slow
 def test_an_array_of_jobs_over_horizons_is_combined(command, tmp_path):
     plots = '[[plots]]\ntype = "curves"\n[[plots]]\ntype = "distribution"\nhorizon = 20\n'
     (tmp_path / "s.toml").write_text(

@@ -178,6 +178,7 @@ def test_a_prior_for_each_arm():
     assert state.alpha.tolist() == [2, 5]
 
 
+@pytest.mark.slow
 def test_tiny_shapes_split_evenly():
     agent = agents.BetaThompson(0.001, 0.001)
     picks = choices(agent, agent.init(2, 1), 1)

@@ -10,6 +10,7 @@ from tests.helpers import assert_agrees
 NOISY = envs.Gaussian([10, 9, 8], sd=5)
 
 
+@pytest.mark.slow
 def test_the_sd_comes_from_the_environment_unless_it_is_given():
     rules = [agents.TrackAndStop(family="gaussian"), agents.TrackAndStop(sd=1)]
     rows = jb.summary(jb.simulate(rules, NOISY, runs=500, steps=10**5, record_at=1))

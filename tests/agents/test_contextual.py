@@ -114,6 +114,7 @@ def test_the_expected_update_is_the_gradient(network):
     np.testing.assert_allclose(chances @ jnp.stack(flat[2:]) - flat[1], 0.3 * flat[0], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_network_starts_anew_in_each_run_and_learns():
     agent = A.ContextualGradientBandit(
         0.03, optimizer=optax.adam, network=lambda key: eqx.nn.Linear(2, 3, key=key)

@@ -19,6 +19,7 @@ class Binarised(agents.Wrapper):
         return self.agent.update(state, pull._replace(reward=(pull.reward > 0).astype(float)))
 
 
+@pytest.mark.slow
 def test_a_wrapper_that_makes_ties_keeps_them():
     means = jax.scipy.special.ndtri(np.array([0.01, 0.02, 0.03, 0.05]))
     agent = Binarised(agents.EpsilonGreedy(0.1, 0.9))
@@ -77,6 +78,7 @@ def test_a_plain_wrapper_offers_just_what_its_agent_does():
     assert not agents.Batched(agents.UCB(), 2).offers("remove")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent, own", [(agents.EpsilonGreedy(0.1, 0.5), []), (agents.MOSS(), ["state_horizon"])]
 )

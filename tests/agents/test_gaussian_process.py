@@ -37,6 +37,7 @@ def test_gp_ucb_holds_the_textbook_posterior_and_pulls_its_highest_bound(name, f
         assert bounds[arms[t]] > bounds.max() - 1e-4
 
 
+@pytest.mark.slow
 def test_gp_ucb_has_the_regret_of_an_independent_loop():
     kernel, sd = kernel_of(100, 0.2), 0.025**0.5
     env = envs.Gaussian(envs.GaussianProcessMeans(kernel), sd)

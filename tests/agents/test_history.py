@@ -56,7 +56,7 @@ def test_a_large_state_in_batches_learns_as_a_small_one_does():
     assert_as_plain_scan(large, coins, 5, 30)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda a: a, lambda a: agents.Delayed(a, 2)], ids=["", "Delayed"])
 def test_a_nan_written_to_a_large_history_is_found_at_its_step(wrap):
     class Spoiling(Remembering):

@@ -69,6 +69,7 @@ def test_neural_ucb_follows_its_rule_in_numpy():
         np.testing.assert_allclose(moved, -0.05 * slope * (t + 1 in (2, 4, 8, 12)), atol=2e-3)
 
 
+@pytest.mark.slow
 def test_neural_thompson_draws_with_neural_ucbs_bonus_as_its_sd():
     x, thompson, ucb = (
         jnp.array([0.3, -1.0]),

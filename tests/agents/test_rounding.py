@@ -142,7 +142,7 @@ def test_the_vectorised_loop_keeps_them(agent, dtype):
     assert_exact_choices(dtype, agent, history, run.probabilities.values)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", THOMPSONS, ids=repr)
 def test_posteriors_are_those_of_exact_arithmetic(agent):
     for name, history, _, states in runs_of(agent):
@@ -157,7 +157,7 @@ def test_posteriors_are_those_of_exact_arithmetic(agent):
             np.testing.assert_allclose(a, b, rtol=tight, err_msg=name)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [*WEIGHING, A.Discounted(A.Softmax(0.2), 0.25)], ids=repr)
 def test_chances_are_those_of_exact_arithmetic(agent):
     for name, history, chances, _ in runs_of(agent):
@@ -181,7 +181,7 @@ def test_equal_means_tie_in_a_recommendation(rule):
 SWAPPED = envs.Bernoulli(envs.Piecewise([[0.1, 0.9], [0.9, 0.1]], [3000]))
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent, env, steps, regret, error",
     [

@@ -226,7 +226,7 @@ THOMPSONS = [
 ]
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent, history, family, parameters", THOMPSONS, ids=[repr(t[0]) for t in THOMPSONS]
 )

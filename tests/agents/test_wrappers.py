@@ -274,7 +274,7 @@ def test_a_floor_and_a_fixed_control_both_hold():
         jb.simulate(agents.FixedControl(Floor(greedy, 0.3), 0.5), env, runs=1, steps=1)
 
 
-@pytest.mark.sweep
+@pytest.mark.slow
 @pytest.mark.parametrize("inner", [agents.UCB(), agents.LinUCB()], ids=repr)
 def test_restarting_at_known_steps_decides_as_a_new_agent_would(inner):
     env = envs.Gaussian(envs.LinearMeans(3, 2))

@@ -111,6 +111,7 @@ def test_too_large_a_trace_is_refused_with_advice():
         jb.simulate(agents.UCB(), TESTBED, runs=5, steps=5, trace="every")
 
 
+@pytest.mark.slow
 def test_traces_and_rollouts_give_the_contexts_with_their_means():
     env = envs.Bernoulli(envs.Cases([[0.1, 0.2], [0.9, 0.8]]))
     table = np.array([[0.1, 0.2], [0.9, 0.8]], np.float32)

@@ -104,6 +104,7 @@ def test_a_users_family_and_process_sweep_like_built_in_ones():
     assert result.env[0] == "Laplace(means=Fading(arms=2, rate=0.5), scale=2)"
 
 
+@pytest.mark.slow
 def test_specs_pass_through_a_users_jit_vmap_and_grad():
     def total(agent, key):
         run = jb.rollout(agent, COINS, key, 30)

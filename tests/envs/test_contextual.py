@@ -45,6 +45,7 @@ def test_parameters_for_each_arm_and_drifting():
 FRAME = pd.DataFrame({"a": [0.0, 1, 2], "b": [5, 6, 7], "kind": ["cat", "dog", "cat"]})
 
 
+@pytest.mark.slow
 def test_each_run_takes_every_row_once_in_a_fair_order():
     env = envs.Classification(FRAME, "kind")
     rows = {f"row{i}": lambda state, step, i=i: step.context[0] == i for i in range(3)}

@@ -105,6 +105,7 @@ def test_alternating_phases_keep_their_gap_and_mislead_ucb():
     assert tsallis < ucb / 2
 
 
+@pytest.mark.slow
 def test_a_swap_after_step_50_and_the_three_regrets():
     env = envs.Bernoulli(envs.Piecewise([[0.9, 0.1], [0.1, 0.9]], changes=[50]))
     keep = ["hindsight_regret", "realised_regret", "recommendation"]
@@ -237,6 +238,7 @@ def test_a_series_is_a_prior_in_the_order_of_the_arms():
     assert jb.simulate(agents.BetaThompson(prior.sort_index()), env, runs=8, steps=1).regret == 0
 
 
+@pytest.mark.slow
 def test_numbers_and_tuples_as_arm_names():
     options = {"runs": 1, "steps": 1, "keep": "arms"}
     result = jb.simulate(Always(2), envs.Empirical([1, 2, 3], [0, 1, 2]), **options)

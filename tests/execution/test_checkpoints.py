@@ -50,6 +50,7 @@ class Edited(Always):
         return ARM
 
 
+@pytest.mark.slow
 def test_nothing_that_changed_is_answered_from_old_work(tmp_path, computed, monkeypatch):
     def is_new(env=None, **options):
         computed.clear()

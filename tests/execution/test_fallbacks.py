@@ -35,6 +35,7 @@ def test_an_unknown_compiler_option_is_left_out(monkeypatch):
     check()
 
 
+@pytest.mark.slow
 def test_a_hint_that_fails_is_left_out(monkeypatch):
     monkeypatch.setattr(xla.xla_metadata, "xla_metadata_call", broken)
     monkeypatch.setattr(xla, "_FEW_OPERATIONS", 0)

@@ -90,6 +90,7 @@ def test_pausing_after_every_chunk_changes_nothing(monkeypatch):
     assert len(pauses) > 20
 
 
+@pytest.mark.slow
 def test_a_fault_names_its_run_after_runs_have_moved(unstopped):
     class Brittle(agents.Wrapper):
         def update(self, state, pull):

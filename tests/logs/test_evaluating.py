@@ -172,6 +172,7 @@ class TakingTurns(agents.PolicyAgent):
         return state
 
 
+@pytest.mark.slow
 def test_a_simulated_run_gives_what_its_log_gives_after_a_forced_opening():
     keep = [jb.OffPolicy(TARGET), "estimates"]
     result = jb.simulate(TakingTurns(), COINS, runs=2000, steps=400, keep=keep, trace="all")

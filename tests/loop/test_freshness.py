@@ -74,6 +74,7 @@ def test_an_edit_is_noticed(read, owner, name, edited, monkeypatch, tmp_path):
     assert arm() == 1
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_built_in_agent_is_noticed(monkeypatch):
     assert jb.simulate(agents.UCB(), ARMS, runs=8, steps=1).regret_se > 0
     monkeypatch.setattr(agents.UCB, "index", lambda self, state, t: jnp.arange(3.0))

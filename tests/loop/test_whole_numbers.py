@@ -133,6 +133,7 @@ class Rationed(jb.Agent):
         return state[0].sum() == 0
 
 
+@pytest.mark.slow
 def test_nothing_after_a_stop_counts():
     assert (jb.simulate(Rationed(), COINS, runs=8, steps=100).stopped_at == 15).all()
     with pytest.raises(jb.SimulationError, match="step 15: NaN"):

@@ -119,6 +119,7 @@ def test_a_slice_of_runs_has_totals_but_no_curves():
         jb.summary(some.sel(step=slice(20)))
 
 
+@pytest.mark.slow
 def test_a_slice_of_stopped_runs():
     result = job(env=envs.Bernoulli([0.1, 0.2, 0.9]), stop=jb.PosteriorStop(every=20))
     assert result.stopped_at.max() < 499
@@ -144,6 +145,7 @@ def test_a_curve_that_disagrees_with_its_totals_is_refused():
         jb.summary(result)
 
 
+@pytest.mark.slow
 def test_replay_names_only_the_arms_as_arms():
     agent = agents.SlidingWindow(agents.BetaThompson([1, 2]), 2)
     run = jb.replay(agent, envs.Bernoulli([0.3, 0.7]), steps=5)

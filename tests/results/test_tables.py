@@ -51,6 +51,7 @@ def test_compare_is_a_paired_t_test_with_bonferronis_correction(result):
         jb.compare(result, "=1")
 
 
+@pytest.mark.slow
 def test_compares_intervals_cover_together():
     contenders = jb.grid(agents.UCB, c=[0.5, 1, 1.5, 2, 3, 4])
     big = jb.simulate(contenders, envs.Gaussian([0, 0.5]), runs=100_000, steps=30, record_at=1)

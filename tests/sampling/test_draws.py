@@ -60,6 +60,7 @@ def test_gamma_over_many_arms_is_independent():
     assert np.abs(np.corrcoef(x.T) - np.eye(67)).max() < 5 / np.sqrt(4000)
 
 
+@pytest.mark.slow
 def test_beta_including_its_far_tail():
     alpha, beta = np.array([1, 0.5, 1e7]), np.array([1000, 2, 1e7])
     x = special.expit(draws(lambda key: sampling.logit_beta(key, alpha, beta), 1_000_000))
