@@ -8,6 +8,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from jaxbandit.execution import machine
 from jaxbandit.loop import executables, freshness
 
 matplotlib.use("agg")
@@ -51,6 +52,12 @@ def nothing_compiled(monkeypatch):
     monkeypatch.setenv("JAXBANDIT_CACHE", "off")
     monkeypatch.setattr(freshness, "_TRACES", collections.OrderedDict())
     monkeypatch.setattr(executables, "_EXECUTABLES", {})
+
+
+@pytest.fixture
+def cpu_plan(monkeypatch):
+    """For a test of the CPU's blocks and tasks: it runs there even if there is a card."""
+    monkeypatch.setattr(machine, "local_devices", lambda: jax.local_devices(backend="cpu"))
 
 
 @pytest.fixture

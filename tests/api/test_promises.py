@@ -41,6 +41,7 @@ def test_every_bit_of_the_seed_counts():
     assert len(np.unique(totals)) == 4 * 300
 
 
+@pytest.mark.usefixtures("cpu_plan")
 def test_new_floats_seeds_and_run_counts_compile_nothing():
     def study(value, **options):
         fading = jb.Schedule("linear_schedule", init_value=value, end_value=0, transition_steps=9)
@@ -145,6 +146,7 @@ def test_several_devices_are_used_and_no_global_state_changes(tmp_path):
 
 
 @pytest.mark.parametrize("env", [TESTBED, envs.Gaussian([1e6, 1e6 + 1])], ids=["testbed", "offset"])
+@pytest.mark.usefixtures("cpu_plan")
 def test_a_small_study_is_shared_out_with_the_same_bits(monkeypatch, env):
     sizes, compute = [], workers.compute
     monkeypatch.setattr(

@@ -30,6 +30,7 @@ def computed(monkeypatch):
     return counts
 
 
+@pytest.mark.usefixtures("cpu_plan")
 def test_only_new_work_is_done(tmp_path, computed):
     def new_runs(contenders, runs):
         computed.clear()

@@ -41,6 +41,7 @@ class Swapping(jb.envs.Means):
         return jnp.where(t > self.at, jnp.array([1.0, 0, 0]), jnp.array([0, 0.5, 1]))
 
 
+@pytest.mark.usefixtures("cpu_plan")
 def test_users_counts_and_horizons_compile_nothing():
     cases = [(3, 2, 9, 100), (0, 1, 0, 1), (1, 7, 2, 977), (2, 2, 2, 10_000), (10, 3, 500, 12_345)]
     for i, (first, period, at, steps) in enumerate(cases):

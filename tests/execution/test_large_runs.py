@@ -16,7 +16,7 @@ COINS = envs.Bernoulli([0.2, 0.5, 0.7])
 
 
 @pytest.fixture
-def widths(monkeypatch):
+def widths(monkeypatch, cpu_plan):
     found = []
 
     def make_plan(*args):

@@ -72,6 +72,7 @@ def test_curves_are_those_of_whole_runs_cut_by_hand(unstopped, record_at, size):
         )
 
 
+@pytest.mark.usefixtures("cpu_plan")
 def test_pausing_after_every_chunk_changes_nothing(monkeypatch):
     straight = jb.simulate(agents.UCB(), ENV, stop=Windfall(), **OPTIONS)
     run, pauses = task.TaskRunner.run, []
