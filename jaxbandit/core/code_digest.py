@@ -31,6 +31,7 @@ _READS_OUTSIDE = re.compile(
 )
 _PLAIN = (bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
 _NAMING = {"LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
+_COMMON = {"True", "False", "-1", "''"}  # Python 3.15 keeps these apart from the other constants
 
 
 class CodeDigest(NamedTuple):
@@ -53,6 +54,9 @@ def _package(name: Any) -> str:
 
 
 def _flat(value: Any) -> list[Any]:
+    """Take apart the constants that one version of Python folds and another does not."""
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
     return [y for x in value for y in _flat(x)] if isinstance(value, tuple | frozenset) else [value]
 
 
@@ -69,6 +73,8 @@ def _read_code(code: types.CodeType) -> tuple[set[str], set[str], bytes]:
             value = code.co_consts[op.arg or 0] if value is dis.UNKNOWN else value  # type: ignore[attr-defined]
             tokens |= {repr(x) for x in _flat(value) if x is not None}
             value = sorted(map(repr, value)) if isinstance(value, frozenset) else value
+        elif op.opname == "LOAD_COMMON_CONSTANT" and op.argrepr in _COMMON:
+            tokens.add(value := op.argrepr)
         elif op.opname in (*_NAMING, "COMPARE_OP", "BINARY_OP", "UNARY_NEGATIVE", "UNARY_INVERT"):
             tokens.add(op.argrepr if op.opname == "BINARY_OP" else value or op.opname)
             names |= {value} if op.opname == "LOAD_GLOBAL" else set()

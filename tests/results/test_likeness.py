@@ -52,6 +52,7 @@ def mine(old="", new=""):
         ("arange(3)", "arange(4)"),
         ("state.value, t", "t, state.value"),
         ("power=0.5)", "power=1)"),
+        ("[:]", "[:2]"),
     ],
 )
 def test_an_edit_changes_the_digest(old, new):
