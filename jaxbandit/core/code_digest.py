@@ -30,7 +30,7 @@ _READS_OUTSIDE = re.compile(
     r"|load|read|(gen)?from[ft]|__(?!init|call)"
 )
 _PLAIN = (bool, int, float, complex, str, bytes, range, slice, np.generic, np.dtype, type(None))
-_NAMING = {"LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
+_NAMING = {"LOAD_GLOBAL", "LOAD_ATTR", "LOAD_SUPER_ATTR"}
 _COMMON = {"True", "False", "-1", "''"}  # Python 3.15 keeps these apart from the other constants
 
 
@@ -70,7 +70,6 @@ def _read_code(code: types.CodeType) -> tuple[set[str], set[str], bytes]:
             inner = _read_code(value)
             tokens, names, value = tokens | inner[0], names | inner[1], inner[2]
         elif op.opcode in dis.hasconst or op.opname == "LOAD_SMALL_INT":
-            value = code.co_consts[op.arg or 0] if value is dis.UNKNOWN else value  # type: ignore[attr-defined]
             tokens |= {repr(x) for x in _flat(value) if x is not None}
             value = sorted(map(repr, value)) if isinstance(value, frozenset) else value
         elif op.opname == "LOAD_COMMON_CONSTANT" and op.argrepr in _COMMON:
